@@ -1,0 +1,45 @@
+"""Checks on what users pass in. Each error says what is wrong and what is allowed."""
+
+import difflib
+import math
+from collections.abc import Iterable
+from numbers import Integral, Real
+from typing import Any
+
+
+class InputError(ValueError):
+    """Something that the user gave cannot be used. The command line shows only the message."""
+
+
+def choice(what: str, value: Any, allowed: Iterable[Any]) -> Any:
+    allowed = list(allowed)
+    if any(isinstance(value, type(known)) and value == known for known in allowed):
+        return value
+    names = [str(known) for known in allowed]
+    close = difflib.get_close_matches(str(value), names, n=1)
+    hint = f" Did you mean {close[0]!r}?" if close and close[0] != str(value) else ""
+    raise InputError(f"Unknown {what} {value!r}.{hint} Allowed: {', '.join(names)}.")
+
+
+def number(what: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
+    is_number = isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+    if not (is_number and low <= value <= high):
+        raise InputError(f"{what} must be a number{_span(low, high)}, not {value!r}.")
+    return float(value)
+
+
+def whole(what: str, value: Any, low: float = -math.inf, high: float = math.inf) -> int:
+    is_whole = isinstance(value, Integral) and not isinstance(value, bool)
+    if not (is_whole and low <= value <= high):
+        raise InputError(f"{what} must be a whole number{_span(low, high)}, not {value!r}.")
+    return int(value)
+
+
+def seed(value: Any) -> int:
+    return whole("seed", value, 0, 2**32 - 1)
+
+
+def _span(low: float, high: float) -> str:
+    if high < math.inf:
+        return f" from {low} to {high}"
+    return f" of at least {low}" if low > -math.inf else ""

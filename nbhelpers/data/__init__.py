@@ -1,0 +1,1 @@
+"""Source images, the overlay, and the `Task` that methods train on."""

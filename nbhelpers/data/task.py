@@ -1,0 +1,138 @@
+"""A task: images in splits, with their classes and, where known, their shortcut values."""
+
+import hashlib
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nbhelpers.checks import InputError
+from nbhelpers.data.arrays import as_images, as_labels, distinct, positions
+
+# A class has a usual shortcut value when this share of its training images carries it.
+USUAL_SHARE = 2 / 3
+
+
+@dataclass(eq=False, repr=False)
+class Split:
+    """Read-only images. `targets` and `shortcuts` are positions in the task's lists of values."""
+
+    images: np.ndarray
+    targets: np.ndarray  # -1 where unlabelled
+    shortcuts: np.ndarray | None = None
+    photo_ids: np.ndarray | None = None  # overlays only: rows of the source data
+    digit_ids: np.ndarray | None = None
+    digest: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        # The store trusts the digest, so the arrays must not change after it is taken.
+        content = hashlib.sha256(str(self.images.shape).encode())
+        for array in (self.images, self.targets, self.shortcuts):
+            if array is not None:
+                array.flags.writeable = False
+                content.update(np.ascontiguousarray(array).data)
+        self.digest = content.hexdigest()
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __repr__(self) -> str:
+        return f"Split({len(self):,} images)"
+
+    def take(self, rows: np.ndarray) -> "Split":
+        optional = (self.shortcuts, self.photo_ids, self.digit_ids)
+        rest = [None if array is None else array[rows] for array in optional]
+        return Split(self.images[rows], self.targets[rows], *rest)
+
+    def sample(self, most: int) -> "Split":
+        """At most `most` images, the same ones on every call."""
+        if len(self) <= most:
+            return self
+        return self.take(np.random.default_rng(0).choice(len(self), most, replace=False))
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    classes: list[Any]
+    train: Split
+    val: Split | None = None
+    test: Split | None = None
+    side: Split | None = None  # extra images, for methods that are allowed more information
+    shortcut_values: list[Any] = field(default_factory=list)
+    usual: list[int] | None = None  # each class's usual shortcut, if each has one
+    about: dict[str, Any] = field(default_factory=dict)  # copied into every result row
+
+    @classmethod
+    def from_arrays(
+        cls,
+        images: ArrayLike,
+        labels: ArrayLike,
+        shortcuts: ArrayLike | None = None,
+        *,
+        val: tuple[ArrayLike, ...] | None = None,
+        test: tuple[ArrayLike, ...] | None = None,
+        unlabelled: ArrayLike | None = None,
+        name: str | None = None,
+    ) -> "Task":
+        """Train on all of `images` (uint8, N × height × width × channels), which are copied.
+
+        `val` and `test` are `(images, labels)` or `(images, labels, shortcuts)`.
+        """
+        given = {"train": (images, labels, shortcuts), "val": val, "test": test}
+        parts = {key: _checked(key, part) for key, part in given.items() if part is not None}
+        classes = distinct("classes", [parts["train"][1]])
+        if len(classes) < 2:
+            raise InputError(f"The training labels hold one class, {classes[0]!r}; give 2 or more.")
+        values = distinct("shortcut values", [p[2] for p in parts.values() if p[2] is not None])
+        splits = {
+            key: Split(
+                pixels.copy(),
+                positions(f"{key} labels", named, classes),
+                None if cues is None else positions(f"{key} shortcuts", cues, values),
+            )
+            for key, (pixels, named, cues) in parts.items()
+        }
+        if unlabelled is not None:
+            pixels = as_images("unlabelled images", unlabelled).copy()
+            splits["side"] = Split(pixels, np.full(len(pixels), -1))
+        shapes = {key: split.images.shape[1:] for key, split in splits.items()}
+        if len(set(shapes.values())) > 1:
+            raise InputError(f"All images must share one height, width and depth, not {shapes}.")
+        train = splits["train"]
+        return cls(
+            classes,
+            train,
+            splits.get("val"),
+            splits.get("test"),
+            splits.get("side"),
+            values,
+            _usual_shortcuts(train, len(classes)),
+            {"task": name or f"arrays-{train.digest[:8]}", "data": "own"},
+        )
+
+    def fingerprint(self) -> list[Any]:
+        """Everything about the task that a run's result can depend on."""
+        splits = (self.train, self.val, self.test, self.side)
+        digests = [None if split is None else split.digest for split in splits]
+        return [digests, self.classes, self.shortcut_values, self.usual, self.about]
+
+
+def _checked(split: str, part: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    if not isinstance(part, tuple | list) or len(part) not in (2, 3):
+        raise InputError(f"{split} must be (images, labels) or (images, labels, shortcuts).")
+    images = as_images(f"{split} images", part[0])
+    labels = as_labels(f"{split} labels", part[1], len(images))
+    if len(part) == 2 or part[2] is None:
+        return images, labels, None
+    return images, labels, as_labels(f"{split} shortcuts", part[2], len(images))
+
+
+def _usual_shortcuts(train: Split, classes: int) -> list[int] | None:
+    if train.shortcuts is None:
+        return None
+    counts = [np.bincount(train.shortcuts[train.targets == target]) for target in range(classes)]
+    usual = [int(count.argmax()) for count in counts]
+    each_has_one = all(count.max() >= USUAL_SHARE * count.sum() for count in counts)
+    # A value that all classes share predicts nothing, so nothing conflicts with it.
+    return usual if each_has_one and len(set(usual)) > 1 else None
