@@ -1,0 +1,84 @@
+"""Which device, precision and how many threads a run uses."""
+
+import os
+import platform
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import torch
+
+from nbhelpers import checks, kernels
+from nbhelpers.checks import InputError
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    precision: str
+
+    @classmethod
+    def pick(
+        cls, device: str | torch.device | None = None, precision: str | None = None
+    ) -> "Hardware":
+        """CUDA, else MPS, else the CPU; bfloat16 only where the hardware computes in it."""
+        present = ["cuda"] if torch.cuda.is_available() else []
+        present += [f"cuda:{index}" for index in range(torch.cuda.device_count()) if present]
+        present += ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]
+        name = str(device or os.environ.get("NBHELPERS_DEVICE") or present[0])
+        if name not in [*present, "mps:0" if "mps" in present else "cpu"]:
+            raise InputError(f"There is no device {name!r} here. Allowed: {', '.join(present)}.")
+        chosen = torch.device(name)
+        precision = precision or ("bfloat16" if _has_bfloat16(chosen) else "float32")
+        return cls(chosen, checks.choice("precision", precision, ["float32", "bfloat16"]))
+
+    def place(self, module: torch.nn.Module) -> torch.nn.Module:
+        return module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    @contextmanager
+    def forward_pass(self) -> Iterator[None]:
+        """Mixed precision and the fast convolutions, for whatever is computed inside."""
+        with kernels.enabled():
+            if self.precision == "float32":
+                yield
+            else:
+                with torch.autocast(self.device.type, torch.bfloat16):
+                    yield
+
+    def name(self) -> str:
+        if self.device.type == "cuda":
+            return torch.cuda.get_device_name(self.device)
+        info = Path("/proc/cpuinfo")
+        model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+        processor = model[1] if model else platform.processor() or platform.machine()
+        return f"{processor} ({torch.backends.cpu.get_cpu_capability()})"
+
+
+def _has_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+@cache
+def cpu_limit() -> int:
+    """The cores that a container or a Slurm job may use; torch counts the whole machine's."""
+    limit = os.cpu_count() or 1
+    with suppress(ImportError):  # training needs only torch, NumPy, pandas and tqdm
+        from joblib import cpu_count
+
+        limit = cpu_count()
+    return min(limit, int(os.environ.get("SLURM_CPUS_PER_TASK", limit)))
+
+
+@contextmanager
+def cpu_threads(count: int | None = None) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count or min(before, cpu_limit()))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

@@ -1,0 +1,13 @@
+"""The methods, one file each. Importing a file registers its method."""
+
+from nbhelpers.methods import (  # noqa: F401
+    baseline,
+    controls,
+    correlation,
+    feature_sieve,
+    ssa,
+    weighted_sieve,
+)
+from nbhelpers.methods.base import Method, method_class, method_names, register
+
+__all__ = ["Method", "method_class", "method_names", "register"]

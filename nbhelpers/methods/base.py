@@ -1,0 +1,107 @@
+"""What a method is, and the register of methods by name."""
+
+import math
+from collections.abc import Callable
+from typing import Annotated, Any, ClassVar, Literal, TypeVar, get_args, get_origin, get_type_hints
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from nbhelpers import checks
+from nbhelpers.checks import InputError
+from nbhelpers.training import Batch, Trainer, Update
+
+# The types of options; the numbers are the allowed range.
+Count = Annotated[int, 1, 100_000]
+Depth = Annotated[int, 1, 5]
+Strength = Annotated[float, 0, math.inf]
+
+
+class Method:
+    """Subclass this and override a step. Each annotated class attribute is an option of `fit`."""
+
+    name: ClassVar[str]
+    trained_with: ClassVar[str] = "the biased set"
+    tuned_with: ClassVar[str] = "conflicting validation pairs"  # what chose the defaults
+
+    epochs: Count = 4
+    batch_size: Annotated[int, 2, 65_536] = 128
+    lr: Strength = 1e-3
+    anneal: bool = True  # learning rates fall to zero along a cosine
+    width: Annotated[float, 0.1, 16] = 1.0  # multiplies the built-in network's channels
+
+    def prepare(self, trainer: Trainer) -> None:
+        """Runs once, before training: add heads, pretrain, freeze."""
+
+    def loss(self, batch: Batch) -> Tensor:
+        """What the main optimizer lowers."""
+        return F.cross_entropy(batch.outputs, batch.targets)
+
+    def side_updates(self, batch: Batch) -> list[Update]:
+        """Steps of other optimizers, taken from the same forward pass."""
+        return []
+
+    def train(self, trainer: Trainer) -> None:
+        self.prepare(trainer)
+        main = trainer.adam([trainer.model], self.lr, self.anneal)
+        trainer.train(
+            lambda batch: [Update(main, self.loss(batch)), *self.side_updates(batch)], self.epochs
+        )
+
+    def __init__(self, **options: Any) -> None:
+        types = {
+            option: kind
+            for option, kind in get_type_hints(type(self), include_extras=True).items()
+            if hasattr(self, option) and get_origin(kind) is not ClassVar
+        }
+        for option in options:
+            checks.choice(f"{self.name} option", option, types)
+        self.settings = {
+            option: _checked(option, options.get(option, getattr(self, option)), kind)
+            for option, kind in types.items()
+        }
+        vars(self).update(self.settings)
+
+
+def _checked(option: str, value: Any, kind: Any) -> Any:
+    kind, *limits = get_args(kind) if get_origin(kind) is Annotated else [kind]
+    if get_origin(kind) is Literal or kind is bool:
+        return checks.choice(option, value, get_args(kind) or [True, False])
+    if kind in (int, float):
+        return (checks.whole if kind is int else checks.number)(option, value, *limits)
+    if get_origin(kind) is list:
+        values = list(value) if isinstance(value, list | tuple | range) else [value]
+        if not values:
+            raise InputError(f"{option} must hold at least one value.")
+        return [_checked(f"Each of {option}", item, get_args(kind)[0]) for item in values]
+    return value
+
+
+_METHODS: dict[str, type[Method]] = {}
+AnyMethod = TypeVar("AnyMethod", bound=type[Method])
+
+
+def register(name: str) -> Callable[[AnyMethod], AnyMethod]:
+    """`@register("name")` above a `Method` subclass makes it available everywhere by name."""
+    if not isinstance(name, str):
+        raise InputError('register takes the name: write @nh.register("my_method").')
+
+    def add(method: AnyMethod) -> AnyMethod:
+        if not (isinstance(method, type) and issubclass(method, Method)):
+            raise InputError(f"{name!r} must be a subclass of nh.Method, not {method!r}.")
+        taken = _METHODS.get(name, method).__module__
+        if taken.startswith("nbhelpers.") and taken != method.__module__:
+            raise InputError(f"{name!r} is a built-in method; register yours under another name.")
+        method.name = name
+        _METHODS[name] = method
+        return method
+
+    return add
+
+
+def method_names() -> list[str]:
+    return sorted(_METHODS)
+
+
+def method_class(name: str) -> type[Method]:
+    return _METHODS[checks.choice("method", name, method_names())]

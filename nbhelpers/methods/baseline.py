@@ -1,0 +1,8 @@
+"""The paper's Simple CNN: cross-entropy and nothing else."""
+
+from nbhelpers.methods.base import Method, register
+
+
+@register("baseline")
+class Baseline(Method):
+    pass

@@ -1,0 +1,59 @@
+"""Two ways to rely less on a shortcut merely by learning less. A method has to beat both."""
+
+import copy
+import math
+
+import numpy as np
+from torch.optim import Optimizer
+
+from nbhelpers.checks import InputError
+from nbhelpers.evaluation import headline
+from nbhelpers.methods.base import Count, Depth, Method, Strength, register
+from nbhelpers.training import Batch, Trainer, Update
+
+CONTROLS = ("early_stopped", "random_encoder")
+
+
+@register("random_encoder")
+class RandomEncoder(Method):
+    """SSA without the autoencoder: the frozen blocks keep their random weights."""
+
+    encoder_blocks: Depth = 5
+
+    def prepare(self, trainer: Trainer) -> None:
+        trainer.recompute_norms(trainer.model.train())
+        trainer.freeze(self.encoder_blocks)
+
+
+@register("early_stopped")
+class EarlyStopped(Method):
+    """The baseline at the step and rate that score best on validation images."""
+
+    epochs: Count = 1
+    anneal: bool = False
+    lr_factors: list[Strength] = [1.0, 0.1]
+    checkpoints: Count = 10  # for each rate, log-spaced from the first step to the last
+
+    def train(self, trainer: Trainer) -> None:
+        if trainer.task.val is None:
+            raise InputError("early_stopped picks its step on validation data; the task has none.")
+        last = self.epochs * trainer.steps_an_epoch
+        stops = set(np.geomspace(last, 1, self.checkpoints).round().tolist())
+        initial, order = copy.deepcopy(trainer.model.state_dict()), trainer.order.get_state()
+        best_score, best = -math.inf, initial
+        for factor in self.lr_factors:
+            trainer.model.load_state_dict(initial)
+            trainer.order.set_state(order)
+            optimizer = trainer.adam([trainer.model], self.lr * factor, self.anneal)
+
+            def updates(batch: Batch, optimizer: Optimizer = optimizer) -> list[Update]:
+                return [Update(optimizer, self.loss(batch))]
+
+            for step, _ in enumerate(trainer.steps(updates, self.epochs, trainer.model), 1):
+                if step not in stops:
+                    continue
+                scores = trainer.validate()
+                trainer.history.append({"phase": f"lr {self.lr * factor:g}", "step": step} | scores)
+                if (value := scores[headline(scores, "val")]) > best_score:
+                    best_score, best = value, copy.deepcopy(trainer.model.state_dict())
+        trainer.model.load_state_dict(best)

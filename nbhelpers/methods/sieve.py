@@ -1,0 +1,54 @@
+"""What both sieves share: a head reads the label from a block, and blocks learn to hide it."""
+
+from typing import Literal, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from nbhelpers.methods.base import Count, Method, Strength
+from nbhelpers.models import sieve_head
+from nbhelpers.training import Batch, Trainer, Update
+
+
+def forgetting_loss(logits: Tensor, kind: str) -> Tensor:
+    """Lowest when the head gives each of the C classes a probability of 1/C."""
+    uniform = torch.full_like(logits, 1 / logits.shape[1], dtype=torch.float32)
+    if kind == "bce":
+        return F.binary_cross_entropy_with_logits(logits, uniform)
+    return F.cross_entropy(logits, uniform)
+
+
+class Sieve(NamedTuple):
+    depth: int
+    head: nn.Module
+    learn: torch.optim.Optimizer  # holds the head
+    forget: torch.optim.Optimizer  # holds the blocks that the forgetting gradient may reach
+
+
+class SieveMethod(Method):
+    epochs: Count = 6
+    head: Literal["conv", "pooled", "linear"] = "conv"
+    head_lr: Strength = 1e-2
+    forget_lr: Strength = 1e-2
+    forget_every: Count = 1
+    forget_loss: Literal["cross_entropy", "bce"] = "cross_entropy"
+
+    sieves: list[Sieve]
+
+    def attach(self, trainer: Trainer, depth: int, reach: list[nn.Module], weight: float) -> Sieve:
+        shape, classes = trainer.feature_shapes()[depth], len(trainer.task.classes)
+        head = trainer.hardware.place(sieve_head(self.head, shape, classes))
+        learn = trainer.adam([head], self.head_lr, anneal=False)
+        # Adam divides out any constant factor of a loss, so the weight scales the step instead.
+        forget = trainer.adam(reach, weight * self.forget_lr, self.anneal)
+        return Sieve(depth, head, learn, forget)
+
+    def side_updates(self, batch: Batch) -> list[Update]:
+        updates = super().side_updates(batch)
+        for sieve in self.sieves:
+            logits = sieve.head(batch.features[sieve.depth])
+            updates.append(Update(sieve.learn, F.cross_entropy(logits, batch.targets)))
+            if batch.step % self.forget_every == 0:
+                updates.append(Update(sieve.forget, forgetting_loss(logits, self.forget_loss)))
+        return updates

@@ -1,0 +1,31 @@
+"""Self-Supervised Augmentation (section 2.3): learn to redraw the image, then to classify it."""
+
+import torch.nn.functional as F
+
+from nbhelpers.methods.base import Count, Depth, Method, Strength, register
+from nbhelpers.models import Autoencoder
+from nbhelpers.training import Batch, Trainer, Update
+
+
+@register("ssa")
+class SelfSupervisedAugmentation(Method):
+    encoder_blocks: Depth = 5
+    pretrain_epochs: Count = 4
+    pretrain_lr: Strength = 3e-3
+    freeze: bool = True
+
+    def prepare(self, trainer: Trainer) -> None:
+        encoder = trainer.lowest_blocks(self.encoder_blocks)
+        autoencoder = trainer.hardware.place(Autoencoder(encoder))
+        optimizer = trainer.adam([autoencoder], self.pretrain_lr, self.anneal)
+
+        def redraw(batch: Batch) -> list[Update]:
+            return [Update(optimizer, F.mse_loss(batch.outputs, batch.inputs))]
+
+        for row in filter(None, trainer.steps(redraw, self.pretrain_epochs, autoencoder)):
+            trainer.history.append({"phase": "pretrain", **row})
+        trainer.recompute_norms(autoencoder)
+        trainer.extras |= {name: value.clone() for name, value in autoencoder.state_dict().items()}
+        if self.freeze:
+            trainer.freeze(self.encoder_blocks)
+        super().prepare(trainer)

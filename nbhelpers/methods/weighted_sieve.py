@@ -1,0 +1,22 @@
+"""The Weighted Forgetting Sieve (section 2.1, Algorithm 1): each low block has its own head."""
+
+from typing import Annotated
+
+from nbhelpers.methods.base import Depth, register
+from nbhelpers.methods.sieve import SieveMethod
+from nbhelpers.training import Trainer
+
+
+@register("weighted_sieve")
+class WeightedSieve(SieveMethod):
+    sieved_blocks: Depth = 3
+    decay: Annotated[float, 0, 1] = 0.5  # the weights are 1, decay, decay², ...
+    blocked: bool = True  # False lets each head's forgetting flow on to the blocks below its own
+
+    def prepare(self, trainer: Trainer) -> None:
+        super().prepare(trainer)
+        blocks = trainer.lowest_blocks(self.sieved_blocks)
+        self.sieves = []
+        for depth, block in enumerate(blocks, 1):
+            reach = [block] if self.blocked else blocks[:depth]
+            self.sieves.append(self.attach(trainer, depth, reach, self.decay ** (depth - 1)))

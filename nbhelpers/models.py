@@ -1,0 +1,77 @@
+"""The five-block CNN, the sieve's head and the autoencoder's decoder."""
+
+from collections import OrderedDict
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from nbhelpers import kernels
+
+WIDTHS = (16, 32, 64, 128, 128)
+
+
+class Block(nn.Module):
+    """3×3 convolution, 2×2 max pool, batch norm, ReLU: the order of the paper's Algorithm 1."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)  # the norm has the bias
+        self.pool = nn.MaxPool2d(2, ceil_mode=True)  # rounding up lets images of any size through
+        self.norm = nn.BatchNorm2d(outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        kernel = kernels.faster_conv_pool(x)
+        pooled = kernel(x, self.conv.weight) if kernel else self.pool(self.conv(x))
+        return F.relu(self.norm(pooled))
+
+
+def simple_cnn(classes: int, channels: int = 3, width: float = 1.0) -> nn.Sequential:
+    """From N × channels × height × width floats between 0 and 1 to logits."""
+    widths = [channels, *(max(1, round(width * base)) for base in WIDTHS)]
+    layers: OrderedDict[str, nn.Module] = OrderedDict(
+        (f"block{depth}", Block(*pair)) for depth, pair in enumerate(pairwise(widths), 1)
+    )
+    layers["pool"] = nn.AdaptiveAvgPool2d(1)
+    layers["flatten"] = nn.Flatten()
+    layers["classifier"] = nn.Linear(widths[-1], classes)
+    return nn.Sequential(layers)
+
+
+def blocks_of(model: nn.Module) -> list[nn.Module]:
+    """The blocks that methods sieve, penalise or freeze, lowest first."""
+    return [child for child in model.children() if isinstance(child, Block)]
+
+
+def sieve_head(design: str, shape: Sequence[int], classes: int) -> nn.Sequential:
+    """A small classifier on features of `shape`: channels, height, width."""
+    channels, side = shape[0], min(shape[1:])
+    layers: list[nn.Module] = []
+    if design == "pooled" and side > 8:
+        layers, side = [nn.AdaptiveAvgPool2d(8)], 8
+    if design != "linear":
+        layers, channels, side = [*layers, Block(channels, 32)], 32, (side + 1) // 2
+    grid = min(side, 2)
+    linear = nn.Linear(channels * grid**2, classes)
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(grid), nn.Flatten(), linear)
+
+
+class Autoencoder(nn.Module):
+    """`blocks`, shared with the classifier, and a mirror image that doubles the size each time."""
+
+    def __init__(self, blocks: Sequence[nn.Module]) -> None:
+        super().__init__()
+        self.encoder = nn.Sequential(*blocks)
+        convs = [layer for layer in self.encoder.modules() if isinstance(layer, nn.Conv2d)]
+        layers: list[nn.Module] = []
+        for conv in reversed(convs):
+            inputs, outputs, is_last = conv.out_channels, conv.in_channels, conv is convs[0]
+            layers.append(nn.ConvTranspose2d(inputs, outputs, 2, stride=2, bias=is_last))
+            if not is_last:
+                layers += [nn.BatchNorm2d(outputs), nn.ReLU()]
+        self.decoder = nn.Sequential(*layers, nn.Sigmoid())
+
+    def forward(self, images: Tensor) -> Tensor:
+        height, width = images.shape[2:]
+        return self.decoder(self.encoder(images))[:, :, :height, :width]
