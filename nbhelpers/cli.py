@@ -1,0 +1,160 @@
+"""The `nbhelpers` command."""
+
+import argparse
+import json
+import os
+import runpy
+import sys
+import warnings
+from collections.abc import Sequence
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from nbhelpers import folders
+from nbhelpers.checks import InputError
+from nbhelpers.comparison import compare
+from nbhelpers.data.sources import load_source
+from nbhelpers.records import record
+from nbhelpers.studies import PAPER_METHODS, PROFILES, STUDIES, run_study, study_jobs
+from nbhelpers.sweeps import sweep
+from nbhelpers.tables import comparison_table, markdown_table, scoreboard, write_csv
+from nbhelpers.tuning import CANDIDATES, record_tuning, tune
+from nbhelpers.workers import Workers
+
+_WHERE = ("workers", "threads", "scheduler", "device")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    # Through the environment, these reach the notebooks' kernels too.
+    for name in _WHERE:
+        if (value := getattr(options, name, None)) is not None:
+            os.environ[f"NBHELPERS_{name.upper()}"] = str(value)
+    warnings.formatwarning = lambda message, *_, **__: f"\nwarning: {message}\n"
+    try:
+        return options.command(options) or 0
+    except (InputError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("\nStopped. Finished runs are kept: the same command goes on.", file=sys.stderr)
+        return 130
+
+
+def _reproduce(options: argparse.Namespace) -> int:
+    from nbhelpers.reproduce import NotebookError, reproduce  # Jupyter: a GPU node may lack it
+
+    parameters = {"profile": options.profile} | {name: _value(v) for name, v in options.parameter}
+    Workers()  # a bad option fails here, not in some later notebook
+    try:
+        reproduce(parameters, options.out or Path("out", str(parameters["profile"])), options.only)
+    except NotebookError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    return 0
+
+
+def _data(_options: argparse.Namespace) -> None:
+    for name in ("cifar10", "mnist"):
+        load_source(name, "full")
+        print(folders.source_data() / f"{name}.npz")
+
+
+def _sweep(options: argparse.Namespace) -> int:
+    if options.out.is_dir() or not options.out.parent.is_dir():
+        raise InputError(f"--out must name a file in an existing folder, not {options.out}.")
+    for path in options.plugin:
+        runpy.run_path(path)
+    tasks = [
+        {"classes": classes, "alpha": alpha, "data": options.data, "conflicting_share": share}
+        for classes, alpha, share in product(options.classes, options.alpha, options.share)
+    ]
+    settings: dict[str, list[Any]] = {}
+    for name, *values in options.set:
+        settings.setdefault(name, []).extend(map(_value, values))
+    table = sweep(tasks, options.methods, settings, options.seeds)
+    write_csv(table, options.out)
+    print(markdown_table(comparison_table(compare(table))))
+    failures = int(table["error"].notna().sum())
+    print(f"\n{len(table)} runs, {failures} failed: {options.out}")
+    return 1 if failures else 0
+
+
+def _study(options: argparse.Namespace) -> int:
+    names = options.names or list(STUDIES)
+    jobs = [job for name in names for job in study_jobs(name, options.profile)]
+    if options.record and options.profile != "full":
+        raise InputError("Only the full profile is recorded.")
+    if options.record:
+        return 1 if record(jobs, Workers(), options.again) else 0
+    for name in names:
+        print(f"{name}\n\n{markdown_table(scoreboard(run_study(name, options.profile)))}\n")
+    return 0
+
+
+def _tune(options: argparse.Namespace) -> None:
+    runs = (record_tuning if options.record else tune)(options.methods or list(CANDIDATES))
+    for best in compare(runs).itertuples():
+        print(f"{best.method}: validation robust {best.val_robust:.1f} with {best.settings}")
+
+
+def _value(text: str) -> Any:
+    """A number, true, false or a list where the text reads as one; otherwise the text."""
+    for read in (int, float, lambda text: json.loads(text.lower())):
+        try:
+            return read(text)
+        except ValueError:
+            continue
+    return text
+
+
+def _classes(text: str) -> int | list[str]:
+    return int(text) if text.isdecimal() else text.split(",")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("nbhelpers", description="Learn and measure simplicity bias.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(action: Any, summary: str, trains: bool = True) -> Any:
+        own = commands.add_parser(action.__name__[1:], help=summary, description=summary)
+        own.set_defaults(command=action)
+        if trains:
+            where = own.add_argument_group("where runs train").add_argument
+            where("--workers", type=int, help="local processes (one a GPU, or one for 2 cores)")
+            where("--threads", type=int, help="threads for each run")
+            where("--scheduler", metavar="ADDRESS", help="a Dask scheduler, in place of --workers")
+            where("--device", help="cpu, cuda, cuda:1 or mps (the best present)")
+        return own.add_argument
+
+    repeated = {"action": "append", "default": []}
+    add = command(_reproduce, "run the notebook series")
+    add("--profile", choices=PROFILES, default="quick", help="quick uses the bundled sample")
+    add("--out", type=Path, metavar="DIR", help="for executed copies (out/PROFILE)")
+    add("--only", nargs="+", default=[], metavar="NN", help="notebook numbers, such as 03 07")
+    add("-p", dest="parameter", nargs=2, metavar=("NAME", "VALUE"), help="seed, alpha", **repeated)
+
+    command(_data, "fetch the full CIFAR-10 and MNIST", trains=False)
+
+    add = command(_sweep, "train a grid of tasks, methods, settings and seeds")
+    add("--methods", nargs="+", default=PAPER_METHODS, metavar="NAME", help="(the paper's five)")
+    add("--classes", nargs="+", type=_classes, default=[2], help="a count, or names: cat,dog (2)")
+    add("--alpha", nargs="+", type=float, default=[0.3], help="the digit's opacity (0.3)")
+    add("--conflicting-share", dest="share", nargs="+", type=_value, default=[0], help="(0)")
+    add("--data", choices=PROFILES.values(), default="sample", help="(sample)")
+    add("--set", nargs="+", metavar=("OPTION", "VALUE"), help="values to try", **repeated)
+    add("--seeds", nargs="+", type=int, default=[0], metavar="SEED", help="such as 0 1 2 (0)")
+    add("--plugin", metavar="FILE.py", help="run this first, to register methods", **repeated)
+    add("--out", type=Path, required=True, metavar="FILE.csv", help="one row a run")
+
+    add = command(_study, "run declared experiments without their notebooks")
+    add("names", nargs="*", metavar="NAME", help=f"{', '.join(STUDIES)} (all)")
+    add("--profile", choices=PROFILES, default="full", help="(full)")
+    add("--record", action="store_true", help="add the runs that data/results/ lacks")
+    add("--again", action="store_true", help="with --record: replace the recorded runs too")
+
+    add = command(_tune, "try each method's candidate settings on validation data")
+    add("methods", nargs="*", metavar="METHOD", help="(all)")
+    add("--record", action="store_true", help="write data/results/tuning.csv")
+    return parser

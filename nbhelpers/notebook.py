@@ -1,0 +1,55 @@
+"""What every notebook of the series calls: a check of its parameters, and `show`."""
+
+from typing import Any
+
+import pandas as pd
+from IPython import get_ipython
+from IPython.display import display
+
+from nbhelpers import checks
+from nbhelpers.checks import InputError
+from nbhelpers.studies import PROFILES
+from nbhelpers.tables import markdown_table
+
+
+def check_values(parameters: dict[str, Any]) -> None:
+    checks.choice("profile", parameters.get("profile", "quick"), PROFILES)
+    checks.seed(parameters.get("seed", 0))
+    checks.number("alpha", parameters.get("alpha", 0), 0, 1)
+
+
+def check_parameters(**parameters: Any) -> str:
+    """Fail where papermill only warns, and give the name of the profile's data."""
+    for name, value in _injected().items():
+        checks.choice("parameter", name, parameters)
+        if parameters[name] != value and not _ran_before():
+            raise InputError(
+                f"{name}={value!r} was passed, but the notebook then set it to "
+                f"{parameters[name]!r}. Tag the cell that holds its defaults 'parameters'."
+            )
+    check_values(parameters)
+    return PROFILES[parameters["profile"]]
+
+
+def _cells_run() -> list[str]:
+    shell = get_ipython()
+    return shell.user_ns["In"] if shell else []
+
+
+def _injected() -> dict[str, Any]:
+    """The values in papermill's cell, which always starts with the same comment."""
+    cell = next((c for c in reversed(_cells_run()) if c.startswith("# Parameters\n")), "")
+    values: dict[str, Any] = {}
+    exec(cell, {}, values)  # the kernel has just run this very cell
+    return values
+
+
+def _ran_before() -> bool:
+    # Someone who edits an executed copy by hand may well override what papermill once passed.
+    return sum("check_parameters(" in cell for cell in _cells_run()) > 1
+
+
+def show(result: str | pd.DataFrame) -> None:
+    """Display a trained result. It differs between processors, so nbval does not compare it."""
+    text = result if isinstance(result, str) else markdown_table(result)
+    display({"text/markdown": text}, raw=True)

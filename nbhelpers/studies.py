@@ -1,0 +1,126 @@
+"""Each experiment, declared once. Notebooks run them small or at full size; records keep them."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from nbhelpers import checks
+from nbhelpers.jobs import Job, Results
+from nbhelpers.methods import method_class
+from nbhelpers.sweeps import run_jobs
+from nbhelpers.workers import Workers
+
+PROFILES = {"quick": "sample", "full": "full"}  # and the data that each uses
+ALPHAS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5)
+
+
+@dataclass(frozen=True)
+class Arm:
+    """One row of a study's table."""
+
+    label: str
+    method: str
+    options: dict[str, Any] = field(default_factory=dict)
+    task: dict[str, Any] = field(default_factory=dict)
+    quick: bool = False  # whether the quick profile trains it too
+
+
+@dataclass(frozen=True)
+class Study:
+    arms: list[Arm]
+    seeds: int = 5
+    classes: int = 2
+
+
+def _default(method: str, quick: bool = False) -> Arm:
+    return Arm(method, method, quick=quick)
+
+
+def _varied(method: str, option: str, values: list[Any]) -> list[Arm]:
+    return [Arm(f"{method}, {option}={value}", method, {option: value}) for value in values]
+
+
+# Written out in full, so that tuning the defaults leaves these rows where they are.
+_PLAIN = {"lr": 1e-3, "epochs": 4}
+_SIEVE = {"lr": 1e-3, "epochs": 8, "head_lr": 1e-2, "forget_lr": 1e-2}
+CLOSEST_TO_PAPER: dict[str, dict[str, Any]] = {
+    "feature_sieve": _SIEVE
+    | {"head": "conv", "head_after": 2, "forget_every": 5, "forget_loss": "cross_entropy"},
+    "weighted_sieve": _SIEVE
+    | {"head": "linear", "sieved_blocks": 5, "decay": 0.5, "forget_every": 1, "forget_loss": "bce"},
+    "correlation": _PLAIN | {"penalised_blocks": [1, 2], "penalty_weight": 100},
+    "ssa": _PLAIN | {"encoder_blocks": 2, "pretrain_epochs": 4, "pretrain_lr": 3e-3},
+}
+PAPER_METHODS = ["baseline", *CLOSEST_TO_PAPER]
+
+
+def _comparison(quick: list[str]) -> list[Arm]:
+    arms = [_default("baseline", quick=True)]
+    for method, options in CLOSEST_TO_PAPER.items():
+        arms += [Arm(f"{method}, as in paper", method, options), _default(method, method in quick)]
+    oracle = Arm("oracle", "baseline", {"epochs": 8}, {"conflicting_share": "random"}, quick=True)
+    return [*arms, _default("early_stopped", True), _default("random_encoder", True), oracle]
+
+
+STUDIES = {
+    "two_image": Study(_comparison(quick=PAPER_METHODS)),
+    "three_image": Study(_comparison(quick=["ssa"]), classes=3),
+    "ten_image": Study(_comparison(quick=["ssa"]), classes=10),
+    "alpha": Study(
+        [
+            Arm(method, method, task={"alpha": alpha}, quick=alpha in (0.05, 0.2, 0.3, 0.5))
+            for alpha in ALPHAS
+            for method in ("baseline", "ssa")
+        ]
+    ),
+    "variations": Study(
+        [
+            _default("baseline", quick=True),
+            Arm("baseline, wider", "baseline", {"width": 2}, quick=True),
+            _default("ssa", quick=True),
+            Arm("ssa, wider", "ssa", {"width": 2}, quick=True),
+            Arm("ssa, unfrozen", "ssa", {"freeze": False}, quick=True),
+        ]
+    ),
+    "sieve_ablations": Study(
+        [
+            _default("weighted_sieve"),
+            *_varied("weighted_sieve", "blocked", [False]),
+            *_varied("weighted_sieve", "decay", [0.5]),
+            *_varied("weighted_sieve", "sieved_blocks", [1, 5]),
+            *_varied("weighted_sieve", "forget_loss", ["bce"]),
+        ],
+        seeds=3,
+    ),
+    "correlation_ablations": Study(
+        [_default("correlation"), *_varied("correlation", "statistic", ["covariance"])], seeds=3
+    ),
+    "ssa_ablations": Study(
+        [*_varied("ssa", "encoder_blocks", [2, 3, 4]), _default("ssa"), _default("random_encoder")],
+        seeds=3,
+    ),
+}
+
+
+def study_jobs(name: str, profile: str = "full", seed: int = 0, alpha: float = 0.3) -> list[Job]:
+    """The quick profile trains `seed` alone; the full one counts on from it."""
+    study = STUDIES[checks.choice("study", name, STUDIES)]
+    data = PROFILES[checks.choice("profile", profile, PROFILES)]
+    task = {"classes": study.classes, "alpha": checks.number("alpha", alpha, 0, 1), "data": data}
+    seeds = range(checks.seed(seed), seed + (study.seeds if profile == "full" else 1))
+    return [
+        Job(task | arm.task, method, each, {"study": name, "label": arm.label})
+        for each in seeds
+        for arm in study.arms
+        if arm.quick or profile == "full"
+        for method in [method_class(arm.method)(**arm.options)]
+    ]
+
+
+def run_study(
+    name: str, profile: str = "quick", seed: int = 0, alpha: float = 0.3, **where: Any
+) -> Results:
+    """Train what the store lacks. Unlike a sweep, a study with a failed run is an error."""
+    results = run_jobs(study_jobs(name, profile, seed, alpha), Workers(**where))
+    if len(results.runs) and (errors := results.runs["error"].dropna().tolist()):
+        raise RuntimeError(f"{len(errors)} runs of {name} failed. The first: {errors[0]}")
+    return results

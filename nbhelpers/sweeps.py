@@ -1,0 +1,91 @@
+"""`sweep`: a grid of tasks, methods, settings and seeds, as one tidy table."""
+
+import math
+from collections.abc import Iterable, Mapping
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from torch import nn
+
+from nbhelpers import checks
+from nbhelpers.checks import InputError
+from nbhelpers.data.overlay import describe_overlay
+from nbhelpers.data.task import Task
+from nbhelpers.fitting import check_model
+from nbhelpers.jobs import Job, Results
+from nbhelpers.methods import Method, method_class
+from nbhelpers.workers import Workers
+
+MAX_RUNS = 100_000
+TaskOrSettings = Task | dict[str, Any]
+
+
+def sweep(
+    tasks: TaskOrSettings | Iterable[TaskOrSettings],
+    methods: str | Iterable[str] = "baseline",
+    settings: Mapping[str, Any] | None = None,
+    seeds: int | Iterable[int] = 1,
+    *,
+    model: nn.Module | None = None,
+    **where: Any,
+) -> pd.DataFrame:
+    """One row a run. Finished runs come from the store; a failed one has its `error` filled.
+
+    A task is a `Task`, or a dict of `overlay_task`'s arguments, which each seed splits anew.
+    `settings` maps an option to its values, tried for each method that has the option.
+    `seeds` is a count or a list. `where` takes the fields of `Workers`.
+    """
+    for name in where:
+        checks.choice("sweep argument", name, Workers.__dataclass_fields__)
+    tasks = [_checked_task(task) for task in _listed("tasks", tasks)]
+    grid = {option: _listed(option, values) for option, values in (settings or {}).items()}
+    check_model(model, grid)
+    kinds = [method_class(name) for name in _listed("methods", methods)]
+    known = dict.fromkeys(option for kind in kinds for option in kind().settings)
+    for option in grid:
+        checks.choice("option of these methods", option, known)
+    grids = {kind: {o: grid[o] for o in grid if o in kind().settings} for kind in kinds}
+    if not isinstance(seeds, Iterable):
+        seeds = range(checks.whole("seeds, if not a list,", seeds, 1, MAX_RUNS))
+    seeds = [checks.seed(seed) for seed in _listed("seeds", seeds)]
+    size = len(tasks) * len(seeds) * sum(math.prod(map(len, g.values())) for g in grids.values())
+    if size > MAX_RUNS:
+        raise InputError(f"This sweep has {size:,} runs; the limit is {MAX_RUNS:,}.")
+
+    variants: list[tuple[Method, dict[str, Any]]] = []
+    for kind, own in grids.items():
+        for values in product(*own.values()):
+            method = kind(**dict(zip(own, values, strict=True)))
+            variants.append((method, {option: method.settings[option] for option in own}))
+    jobs = [
+        Job(task, method, seed, columns, model)
+        for task, seed, (method, columns) in product(tasks, seeds, variants)
+    ]
+    table = run_jobs(list({job.name: job for job in jobs}.values()), Workers(**where)).runs
+    first = ["method", *grid, "seed"]
+    return table[first + [column for column in table if column not in first]]
+
+
+def run_jobs(jobs: list[Job], workers: Workers) -> Results:
+    outcomes = dict(workers.run(jobs))
+    return Results.of(outcomes[position] for position in range(len(jobs)))
+
+
+def _listed(what: str, values: Any) -> list[Any]:
+    is_one = isinstance(values, str | Mapping) or not np.iterable(values)
+    if not (values := [values] if is_one else list(values)):
+        raise InputError(f"{what} is empty; give at least one.")
+    return values
+
+
+def _checked_task(task: Any) -> TaskOrSettings:
+    if isinstance(task, Task):
+        return task
+    if not isinstance(task, dict):
+        raise InputError(f"A task is a Task or a dict such as {{'alpha': 0.3}}, not {task!r}.")
+    for name in task:
+        checks.choice("task setting", name, ["classes", "alpha", "data", "conflicting_share"])
+    describe_overlay(**task)
+    return task

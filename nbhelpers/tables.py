@@ -1,0 +1,89 @@
+"""Results as short tables for people to read."""
+
+import html
+from pathlib import Path
+
+import pandas as pd
+
+from nbhelpers.comparison import KEPT_APART, against_controls, compare
+from nbhelpers.jobs import Results
+from nbhelpers.records import read_table
+
+_SHOWN = ["train_accuracy", "test_aligned", "test_conflicting", "test_robust", "test_worst_group"]
+
+
+def with_interval(mean: float, half_width: float) -> str:
+    if pd.isna(mean):
+        return ""
+    return f"{mean:.1f}" if pd.isna(half_width) else f"{mean:.1f} ± {half_width:.1f}"
+
+
+def markdown_table(table: pd.DataFrame) -> str:
+    """Numbers to one decimal, blanks for undefined ones, and text that cannot become markup."""
+
+    def text(value: object) -> str:
+        if isinstance(value, float):
+            return "" if pd.isna(value) else f"{value:.1f}"
+        return html.escape(str(value), quote=False).translate({ord(c): f"\\{c}" for c in "\\|[`$*"})
+
+    cells = table.map(text).rename(index=text, columns=text)
+    return cells.to_markdown(disable_numparse=True)
+
+
+def write_csv(table: pd.DataFrame, path: Path) -> None:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+
+    def as_text(value: object) -> object:
+        is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+        return f"'{value}" if is_formula else value
+
+    table.map(as_text).to_csv(path, index=False)
+
+
+def comparison_table(summary: pd.DataFrame) -> pd.DataFrame:
+    """`compare`'s main scores as text, with whichever columns tell its rows apart."""
+    name = "label" if "label" in summary else "method"
+    differing = [c for c in ("task", "data", "alpha") if c in summary and summary[c].nunique() > 1]
+    if name == "method" and summary.duplicated([name, *differing]).any():
+        differing = [c for c in KEPT_APART[2:] if c in summary and summary[c].nunique() > 1]
+    table = summary[[name, *differing, "seeds"]].astype(str)
+    for score in _SHOWN:
+        table[score] = list(map(with_interval, summary[score], summary[f"{score}_ci"]))
+    return table.set_index(name).rename_axis(None).rename(columns=lambda c: c.replace("_", " "))
+
+
+def scoreboard(results: Results) -> pd.DataFrame:
+    """A study's mean scores with 95% intervals, chance, and who beats the better control."""
+    if results.runs.empty:
+        return pd.DataFrame()
+    board = comparison_table(compare(results.runs))
+    for row in against_controls(results).dropna(subset="beats").itertuples():
+        gain = with_interval(row.test_gain, row.test_gain_ci)
+        board.loc[row.label, "beats the controls"] = f"{'yes' if row.beats else 'no'}: {gain}"
+    chance = f"{100 / results.runs['classes'].iloc[0]:.1f}"
+    scores = {score.replace("_", " "): [chance] for score in _SHOWN}
+    return pd.concat([board, pd.DataFrame(scores, index=["chance"])]).fillna("")
+
+
+def mean_matrices(results: Results, labels: list[str]) -> dict[str, pd.DataFrame]:
+    """Test accuracy over seeds by digit (rows) and class (columns), for the labels with runs."""
+    if results.runs.empty:
+        return {}
+    cells = results.labelled("matrices")
+    found = {}
+    for label in labels:
+        own = cells[cells["label"] == label]
+        if len(own):
+            sums = own.pivot_table(["right", "images"], "shortcut", "class", "sum", sort=False)
+            found[label] = 100 * sums["right"] / sums["images"]
+    return found
+
+
+def paper_table_1() -> pd.DataFrame:
+    """The paper's own figures. Its "test accuracy" is on conflicting pairs only."""
+    return read_table("paper_table_1").set_index("method")
+
+
+def paper_figure_3() -> dict[str, pd.DataFrame]:
+    cells = read_table("paper_figure_3").set_index(["method", "shortcut"])
+    return {f"{method} (the paper's)": cells.loc[method] for method in ("baseline", "ssa")}
