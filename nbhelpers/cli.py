@@ -11,15 +11,14 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from nbhelpers import folders
 from nbhelpers.checks import InputError
 from nbhelpers.comparison import compare
-from nbhelpers.data.sources import load_source
+from nbhelpers.data.sources import SOURCES, load_source, source_path
 from nbhelpers.records import record
 from nbhelpers.studies import PAPER_METHODS, PROFILES, STUDIES, run_study, study_jobs
 from nbhelpers.sweeps import sweep
 from nbhelpers.tables import comparison_table, markdown_table, scoreboard, write_csv
-from nbhelpers.tuning import CANDIDATES, record_tuning, tune
+from nbhelpers.tuning import CANDIDATES, tune
 from nbhelpers.workers import Workers
 
 _WHERE = ("workers", "threads", "scheduler", "device")
@@ -56,9 +55,9 @@ def _reproduce(options: argparse.Namespace) -> int:
 
 
 def _data(_options: argparse.Namespace) -> None:
-    for name in ("cifar10", "mnist"):
-        load_source(name, "full")
-        print(folders.source_data() / f"{name}.npz")
+    for name in SOURCES:
+        load_source(name, "full")  # which also checks a file that is there already
+        print(source_path(name, "full"))
 
 
 def _sweep(options: argparse.Namespace) -> int:
@@ -94,7 +93,7 @@ def _study(options: argparse.Namespace) -> int:
 
 
 def _tune(options: argparse.Namespace) -> None:
-    runs = (record_tuning if options.record else tune)(options.methods or list(CANDIDATES))
+    runs = tune(options.methods or list(CANDIDATES), options.record)
     for best in compare(runs).itertuples():
         print(f"{best.method}: validation robust {best.val_robust:.1f} with {best.settings}")
 
@@ -156,5 +155,5 @@ def _parser() -> argparse.ArgumentParser:
 
     add = command(_tune, "try each method's candidate settings on validation data")
     add("methods", nargs="*", metavar="METHOD", help="(all)")
-    add("--record", action="store_true", help="write data/results/tuning.csv")
+    add("--record", action="store_true", help="add the runs that data/results/tuning.csv lacks")
     return parser

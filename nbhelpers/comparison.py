@@ -42,7 +42,10 @@ def compare(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _summary(runs: pd.DataFrame) -> dict[str, Any]:
-    summary = {"tried": runs["settings"].nunique(), "failures": int(runs["failed"].sum())}
+    summary: dict[str, Any] = {
+        "tried": runs["settings"].nunique(),
+        "failures": int(runs["failed"].sum()),
+    }
     # A setting that failed on some seeds would be judged by its luckier ones alone.
     failures = runs.groupby("settings")["failed"].transform("mean")
     runs = runs[failures == failures.min()]

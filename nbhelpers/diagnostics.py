@@ -20,7 +20,8 @@ from nbhelpers.run import Run
 
 def input_gradients(model: nn.Module, images: np.ndarray) -> Tensor:
     """For each image, the gradient of its top logit's lead over the mean logit."""
-    hardware, found = _hardware(model), []
+    hardware = _hardware(model)
+    found: list[Tensor] = []
     with evaluating(model), hardware.forward_pass():
         for batch in as_tensor(images).split(128):
             inputs = as_inputs(batch.to(hardware.device)).requires_grad_()

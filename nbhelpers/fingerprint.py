@@ -31,6 +31,7 @@ _BOOKKEEPING = {
     *("__firstlineno__", "__static_attributes__", "__annotate_func__", "__annotations_cache__"),
     *("__dataclass_fields__", "__dataclass_params__", "__orig_bases__", "_abc_impl"),
 }
+_MAY_RECUR = (FunctionType, type, torch.nn.Module)
 
 
 class NoFingerprintError(Exception):
@@ -57,16 +58,15 @@ class _Digest:
         elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
             self.add([str(value.dtype), value.shape])
             self.content.update(value.tobytes())
-        elif isinstance(value, FunctionType | type | torch.nn.Module) and id(value) in self.seen:
+        elif id(value) in self.seen:
             self.add(f"same as {self.seen[id(value)][0]}")
         else:
-            self.seen[id(value)] = len(self.seen), value
+            if isinstance(value, _MAY_RECUR):
+                self.seen[id(value)] = len(self.seen), value
             self.content.update(f"{type(value).__name__}(".encode())
             for part in _parts(value):
                 self.add(part)
             self.content.update(b")")
-            if not isinstance(value, FunctionType | type | torch.nn.Module):
-                del self.seen[id(value)]
 
 
 def _parts(value: Any) -> Any:

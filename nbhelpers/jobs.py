@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable
+from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -74,8 +75,9 @@ class Job:
         task = self.build_task()
         try:
             hardware = Hardware.pick(device, precision)
+            method = deepcopy(self.method)  # a method keeps state, which must not outlive its run
             with cpu_threads(threads):
-                run = fit_method(task, self.method, self.seed, self.model, hardware, cache, False)
+                run = fit_method(task, method, self.seed, self.model, hardware, cache, False)
         except Exception as error:
             return self.failure(error)
         row = self._row(task) | run.scores | run.about | {"from_store": run.from_store}

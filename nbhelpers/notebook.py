@@ -8,8 +8,9 @@ from IPython.display import display
 
 from nbhelpers import checks
 from nbhelpers.checks import InputError
-from nbhelpers.studies import PROFILES
-from nbhelpers.tables import markdown_table
+from nbhelpers.records import recorded
+from nbhelpers.studies import PROFILES, study_jobs
+from nbhelpers.tables import markdown_table, scoreboard
 
 
 def check_values(parameters: dict[str, Any]) -> None:
@@ -20,6 +21,7 @@ def check_values(parameters: dict[str, Any]) -> None:
 
 def check_parameters(**parameters: Any) -> str:
     """Fail where papermill only warns, and give the name of the profile's data."""
+    check_values(parameters)
     for name, value in _injected().items():
         checks.choice("parameter", name, parameters)
         if parameters[name] != value and not _ran_before():
@@ -27,7 +29,6 @@ def check_parameters(**parameters: Any) -> str:
                 f"{name}={value!r} was passed, but the notebook then set it to "
                 f"{parameters[name]!r}. Tag the cell that holds its defaults 'parameters'."
             )
-    check_values(parameters)
     return PROFILES[parameters["profile"]]
 
 
@@ -53,3 +54,14 @@ def show(result: str | pd.DataFrame) -> None:
     """Display a trained result. It differs between processors, so nbval does not compare it."""
     text = result if isinstance(result, str) else markdown_table(result)
     display({"text/markdown": text}, raw=True)
+
+
+def show_recorded(study: str, labels: list[str] | None = None) -> None:
+    """Display a study's recorded full-size scores. They come from files, so nbval compares them."""
+    results, planned = recorded(study), len(study_jobs(study))
+    if len(results.runs) < planned:
+        print(f"{len(results.runs)} of this study's {planned} full-size runs are recorded.")
+        print(f"To train them all yourself: nbhelpers study {study}")
+    if len(results.runs):
+        board = scoreboard(results)
+        display(board.filter(labels, axis="index") if labels else board)

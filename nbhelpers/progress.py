@@ -11,7 +11,8 @@ AS_TEXT = "NBHELPERS_TEXT_PROGRESS"
 
 
 def progress_bar(total: int, label: str, show: bool = True, **options: Any) -> tqdm:
-    in_notebook = show and "ipykernel" in sys.modules and not os.environ.get(AS_TEXT)
+    shell = sys.modules["IPython"].get_ipython() if sys.modules.get("IPython") else None
+    in_notebook = show and hasattr(shell, "kernel") and not os.environ.get(AS_TEXT)
     file: Any = _NotebookLine() if in_notebook else sys.stderr
     style = {"leave": False, "mininterval": 0.5, "ncols": 90, **options}
     return tqdm(total=total, desc=label, file=file, disable=not show, **style)

@@ -1,6 +1,7 @@
 """Results as short tables for people to read."""
 
 import html
+from collections.abc import Mapping
 from pathlib import Path
 
 import pandas as pd
@@ -8,6 +9,7 @@ import pandas as pd
 from nbhelpers.comparison import KEPT_APART, against_controls, compare
 from nbhelpers.jobs import Results
 from nbhelpers.records import read_table
+from nbhelpers.run import Run
 
 _SHOWN = ["train_accuracy", "test_aligned", "test_conflicting", "test_robust", "test_worst_group"]
 
@@ -63,6 +65,26 @@ def scoreboard(results: Results) -> pd.DataFrame:
     chance = f"{100 / results.runs['classes'].iloc[0]:.1f}"
     scores = {score.replace("_", " "): [chance] for score in _SHOWN}
     return pd.concat([board, pd.DataFrame(scores, index=["chance"])]).fillna("")
+
+
+def scores_of(runs: Mapping[str, Run]) -> pd.DataFrame:
+    """The main scores of single runs, by name."""
+    table = pd.DataFrame({name: run.scores for name, run in runs.items()}).T[_SHOWN]
+    return table.rename(columns=lambda name: name.replace("_", " "))
+
+
+def early_paths(results: Results) -> dict[str, pd.DataFrame]:
+    """For each learning rate, the baseline's mean validation scores at each checkpoint."""
+    if "early_stopped" not in set(results.runs["label"]):
+        return {}
+    curves = results.labelled("curves").query("label == 'early_stopped'")
+    curves = curves.rename(columns=lambda name: name.removeprefix("val_"))
+    return {
+        f"early_stopped, path at {rate} (validation)": rows.groupby("step")[
+            ["aligned", "conflicting"]
+        ].mean()
+        for rate, rows in curves.groupby("phase")
+    }
 
 
 def mean_matrices(results: Results, labels: list[str]) -> dict[str, pd.DataFrame]:

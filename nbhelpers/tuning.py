@@ -1,4 +1,4 @@
-"""The search behind each default: six candidates a method, on validation data alone."""
+"""The search behind each default: eight candidates a method, on validation data alone."""
 
 from dataclasses import replace
 from itertools import product
@@ -24,6 +24,8 @@ _SIEVES: list[dict[str, Any]] = [
     {"head": "pooled", "forget_every": 2, "forget_lr": 0.02, "lr": 5e-4},
     {"head": "pooled", "forget_every": 3, "forget_lr": 0.03, "lr": 1e-3},
     {"head": "pooled", "forget_every": 3, "forget_lr": 0.06, "lr": 5e-4},
+    {"head": "conv", "forget_every": 3, "forget_lr": 0.02, "lr": 1e-3},
+    {"head": "conv", "forget_every": 2, "forget_lr": 0.06, "lr": 5e-4},
 ]
 
 
@@ -36,31 +38,34 @@ def _grid(**values: list[Any]) -> list[dict[str, Any]]:
 
 
 CANDIDATES = {
-    "weighted_sieve": _sieves("decay", [1, 0.8, 0.5, 0.8, 0.8, 0.5]),
-    "feature_sieve": _sieves("head_after", [3, 3, 3, 3, 3, 2]),
-    "correlation": _grid(penalised_blocks=[[1, 2], [1, 2, 3], [1, 2, 3, 4]], lr=[1e-3, 5e-4]),
-    "ssa": _grid(encoder_blocks=[4, 5], pretrain_epochs=[2, 4, 6]),
-    "early_stopped": _grid(batch_size=[64, 128, 256], lr=[1e-3, 5e-4]),
-    "random_encoder": _grid(epochs=[4, 8], lr=[1e-3, 3e-3, 1e-2]),
+    "weighted_sieve": _sieves("decay", [1, 0.8, 0.5, 0.8, 0.8, 0.5, 1, 0.5]),
+    "feature_sieve": _sieves("head_after", [3, 3, 3, 3, 3, 2, 3, 2]),
+    "correlation": _grid(penalised_blocks=[range(1, n + 1) for n in (2, 3, 4, 5)], lr=[1e-3, 5e-4]),
+    "ssa": _grid(encoder_blocks=[4, 5], pretrain_epochs=[2, 4, 6], lr=[1e-3])
+    + _grid(encoder_blocks=[5], pretrain_epochs=[2, 4], lr=[5e-4]),
+    "early_stopped": _grid(batch_size=[32, 64, 128, 256], lr=[1e-3, 5e-4]),
+    "random_encoder": _grid(epochs=[4, 8], lr=[3e-4, 1e-3, 3e-3, 1e-2]),
 }
 
 
-def tune(methods: list[str], data: str = "full") -> pd.DataFrame:
-    """One row for each candidate and seed on the two-image task, whose test split is removed."""
+def tune(methods: list[str], record: bool = False) -> pd.DataFrame:
+    """One row for each candidate and seed on the two-image task, whose test split is removed.
+
+    With `record`, only the runs that tuning.csv lacks are trained, and are added to it.
+    """
     candidates = [
         method_class(name)(**options)
         for name in methods
         for options in CANDIDATES[checks.choice("method to tune", name, CANDIDATES)]
     ]
-    tasks = {seed: replace(overlay_task(data=data, seed=seed), test=None) for seed in SEEDS}
+    code = code_version() if record else None
+    tasks = {seed: replace(overlay_task(data="full", seed=seed), test=None) for seed in SEEDS}
     jobs = [Job(tasks[seed], method, seed) for method, seed in product(candidates, SEEDS)]
-    return run_jobs(jobs, Workers()).runs
-
-
-def record_tuning(methods: list[str]) -> pd.DataFrame:
-    code = code_version()
-    runs = tune(methods).drop(columns=["from_store", "seconds"], errors="ignore").assign(code=code)
-    old = read_table("tuning")
-    kept = old[~old["method"].isin(methods)] if len(old) else old
-    write_table("tuning", pd.concat([kept, runs]) if len(kept) else runs)
-    return runs
+    if not record:
+        return run_jobs(jobs, Workers()).runs
+    table = read_table("tuning")
+    for _, outcome in Workers().run([job for job in jobs if job.name not in set(table["run"])]):
+        row = pd.DataFrame(outcome["runs"]).drop(columns=["from_store", "seconds"], errors="ignore")
+        table = pd.concat([table, row.assign(code=code)], ignore_index=True)
+        write_table("tuning", table)
+    return table[table["method"].isin(methods)]

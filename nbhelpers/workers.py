@@ -15,6 +15,7 @@ from joblib.externals.loky import ProcessPoolExecutor
 
 from nbhelpers import checks
 from nbhelpers.checks import InputError
+from nbhelpers.data.sources import SOURCES, source_path
 from nbhelpers.data.task import Task
 from nbhelpers.fingerprint import library_version
 from nbhelpers.hardware import Hardware, cpu_limit
@@ -84,6 +85,9 @@ class Workers:
             yield position, job.run(self.device, self.precision, self.threads, self.cache), []
 
     def _on_processes(self, jobs: list[Job], devices: list[str]) -> Finished:
+        if any(isinstance(job.task, dict) and job.task.get("data") == "full" for job in jobs):
+            for name in SOURCES:
+                source_path(name, "full")  # or each worker would download it
         threads = self.threads or max(1, cpu_limit() // len(devices))
         # A pool of one for each device: a process keeps its GPU, and a crash costs only its job.
         pools = [ProcessPoolExecutor(1, timeout=60) for _ in devices]
@@ -95,12 +99,13 @@ class Workers:
             slot, job = idle.get(), jobs[position]
             arguments = job, devices[slot], self.precision, threads, self.cache
             try:
-                return position, *pools[slot].submit(_run_elsewhere, *arguments).result()
+                outcome, raised = pools[slot].submit(_run_elsewhere, *arguments).result()
             except BrokenExecutor as crash:
                 pools[slot] = ProcessPoolExecutor(1, timeout=60)
-                return position, job.failure(crash), []
+                outcome, raised = job.failure(crash), []
             finally:
                 idle.put(slot)
+            return position, outcome, raised
 
         waiters = ThreadPoolExecutor(len(devices))
         try:

@@ -13,6 +13,7 @@ import numpy as np
 from nbhelpers import checks, folders
 from nbhelpers.checks import InputError
 
+SOURCES = ("cifar10", "mnist")
 CLASSES = "airplane automobile bird cat deer dog frog horse ship truck".split()  # noqa: SIM905
 # SHA-256 of the four arrays' bytes, in the order of `Source`.
 DIGESTS = {
@@ -37,12 +38,17 @@ class Source(NamedTuple):
 
 
 def load_source(name: str, data: str) -> Source:
-    """`name` is "cifar10" or "mnist". The full data is downloaded if it is missing."""
+    path = source_path(name, data)
+    return _read(path, path.stat().st_mtime_ns, DIGESTS[data, name])
+
+
+def source_path(name: str, data: str) -> Path:
+    """`name` is one of `SOURCES`. The full data is downloaded if it is missing."""
     checks.choice("data", data, ["sample", "full"])
     path = (folders.SAMPLE if data == "sample" else folders.source_data()) / f"{name}.npz"
     if data == "full" and not path.exists():
         _fetch(name, path)
-    return _read(path, path.stat().st_mtime_ns, DIGESTS[data, name])
+    return path
 
 
 @lru_cache(maxsize=4)

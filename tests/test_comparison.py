@@ -1,0 +1,90 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import nbhelpers as nh
+from nbhelpers.comparison import against_controls
+from nbhelpers.evaluation import SCORE_COLUMNS
+from nbhelpers.jobs import Job, Results
+from nbhelpers.methods import method_class
+from nbhelpers.sweeps import run_jobs
+from nbhelpers.workers import Workers
+
+
+def table(*rows, **columns):
+    """Rows of settings, seed, validation score and test score; a run without scores failed."""
+    made = pd.DataFrame(rows, columns=["settings", "seed", "val_robust", "test_robust"])
+    made["train_accuracy"] = made["test_robust"]
+    blank = {name: np.nan for name in SCORE_COLUMNS if name not in made}
+    return made.assign(**{"method": "m", "task": "t", "data": "sample"} | blank | columns)
+
+
+def test_validation_picks_the_settings_and_the_interval_is_students():
+    runs = table(("a", 0, 60, 10), ("a", 1, 62, 14), ("a", 2, 61, 21), ("b", 0, 50, 90))
+    (best,) = nh.compare(pd.concat([runs, runs])).itertuples()
+    assert (best.settings, best.seeds, best.picked_by, best.test_robust) == (
+        "a",
+        3,
+        "val_robust",
+        15,
+    )
+    _, high = stats.ttest_1samp([10, 14, 21], 0).confidence_interval()
+    assert best.test_robust + best.test_robust_ci == pytest.approx(high)
+
+
+def test_a_setting_is_not_picked_for_its_surviving_seeds():
+    runs = table(("a", 0, 90, 90), ("a", 1, np.nan, np.nan), ("b", 0, 50, 50), ("b", 1, 50, 52))
+    (best,) = nh.compare(runs).itertuples()
+    assert (best.settings, best.failures, best.test_robust) == ("b", 1, 51)
+
+
+def test_without_validation_scores_nothing_is_picked():
+    with pytest.raises(nh.InputError, match="test data must not pick"):
+        nh.compare(table(("a", 0, np.nan, 10), ("b", 0, np.nan, 90)))
+
+
+@pytest.mark.parametrize("column", ["data", "alpha", "trained_with", "train_size"])
+def test_different_information_is_never_averaged(column):
+    runs = table(("a", 0, 50, 10), ("a", 1, 50, 30), **{column: [1, 2]})
+    assert nh.compare(runs)["test_robust"].tolist() == [10, 30]
+
+
+def results(**conflicting):
+    """For each method and seed, which of the photos are right under the other digit."""
+    rows = [
+        {"run": f"{method}{seed}", "label": method, "method": method, "seed": seed, "classes": 2}
+        | {"test_robust": 100 * text.count("1") / len(text), "conflicting": text}
+        | {"aligned": "1" * len(text)}
+        for method, texts in conflicting.items()
+        for seed, text in enumerate(texts)
+    ]
+    runs = pd.DataFrame(rows)
+    photos = runs[["run", "aligned", "conflicting"]]
+    return Results(runs.drop(columns=["aligned", "conflicting"]), None, None, photos)
+
+
+@pytest.mark.parametrize(("copies", "beats"), [(1, False), (100, True)])
+def test_a_gain_on_few_photos_does_not_beat_the_controls(copies, beats):
+    photos = {"mine": "1111110000", "early_stopped": "1111100000", "random_encoder": "1000000000"}
+    found = against_controls(results(**{k: [v * copies] * 3 for k, v in photos.items()}))
+    (row,) = found.itertuples()
+    assert (row.control, row.test_gain, row.beats) == ("early_stopped", 10, beats)
+    binomial = 196 * np.sqrt(0.1 * 0.9 / (10 * copies))
+    assert row.test_gain_ci == pytest.approx(binomial, rel=0.1)
+
+
+def test_a_gain_on_one_seed_does_not_beat_the_controls():
+    half, all_right = "10" * 500, "11" * 500
+    found = against_controls(results(mine=[all_right, half, half], early_stopped=[half] * 3))
+    assert found["beats"].tolist() == [False]
+
+
+def test_the_rows_of_photos_and_cells_add_up_to_the_scores():
+    job = Job({"classes": ["cat", "dog", "frog"]}, method_class("baseline")(width=0.25), 0)
+    runs, cells, _, photos = run_jobs([job], Workers())
+    assert 100 * cells["right"].sum() / 900 == pytest.approx(runs["test_accuracy"][0])
+    for name, images in (("aligned", 300), ("conflicting", 600)):
+        assert len(photos[name][0]) == 300
+        right = sum(map(int, photos[name][0]))
+        assert 100 * right / images == pytest.approx(runs[f"test_{name}"][0])
