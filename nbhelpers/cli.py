@@ -18,7 +18,7 @@ from nbhelpers.records import record
 from nbhelpers.studies import PAPER_METHODS, PROFILES, STUDIES, run_study, study_jobs
 from nbhelpers.sweeps import sweep
 from nbhelpers.tables import comparison_table, markdown_table, scoreboard, write_csv
-from nbhelpers.tuning import CANDIDATES, tune
+from nbhelpers.tuning import CANDIDATES, tune, winners
 from nbhelpers.workers import Workers
 
 _WHERE = ("workers", "threads", "scheduler", "device")
@@ -94,7 +94,7 @@ def _study(options: argparse.Namespace) -> int:
 
 def _tune(options: argparse.Namespace) -> None:
     runs = tune(options.methods or list(CANDIDATES), options.record)
-    for best in compare(runs).itertuples():
+    for best in winners(runs).itertuples():
         print(f"{best.method}: validation robust {best.val_robust:.1f} with {best.settings}")
 
 

@@ -41,7 +41,7 @@ def _varied(method: str, option: str, values: list[Any]) -> list[Arm]:
 
 # Written out in full, so that tuning the defaults leaves these rows where they are.
 _PLAIN = {"lr": 1e-3, "epochs": 4}
-_SIEVE = {"lr": 1e-3, "epochs": 8, "head_lr": 1e-2, "forget_lr": 1e-2}
+_SIEVE = {"lr": 1e-3, "epochs": 6, "head_lr": 1e-2, "forget_lr": 1e-2}
 CLOSEST_TO_PAPER: dict[str, dict[str, Any]] = {
     "feature_sieve": _SIEVE
     | {"head": "conv", "head_after": 2, "forget_every": 5, "forget_loss": "cross_entropy"},
@@ -85,7 +85,7 @@ STUDIES = {
         [
             _default("weighted_sieve"),
             *_varied("weighted_sieve", "blocked", [False]),
-            *_varied("weighted_sieve", "decay", [0.5]),
+            *_varied("weighted_sieve", "decay", [1]),
             *_varied("weighted_sieve", "sieved_blocks", [1, 5]),
             *_varied("weighted_sieve", "forget_loss", ["bce"]),
         ],
@@ -95,7 +95,12 @@ STUDIES = {
         [_default("correlation"), *_varied("correlation", "statistic", ["covariance"])], seeds=3
     ),
     "ssa_ablations": Study(
-        [*_varied("ssa", "encoder_blocks", [2, 3, 4]), _default("ssa"), _default("random_encoder")],
+        [
+            *_varied("ssa", "encoder_blocks", [2, 3, 4]),
+            _default("ssa"),
+            *_varied("ssa", "pretrain_epochs", [6]),
+            _default("random_encoder"),
+        ],
         seeds=3,
     ),
 }

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from nbhelpers import checks
+from nbhelpers.comparison import compare
 from nbhelpers.data.overlay import overlay_task
 from nbhelpers.jobs import Job
 from nbhelpers.methods import method_class
@@ -15,6 +16,7 @@ from nbhelpers.sweeps import run_jobs
 from nbhelpers.workers import Workers
 
 SEEDS = (101, 102)  # apart from the seeds that are reported
+MIN_ALIGNED = 75  # a default must still be a usable classifier
 
 # Both sieves choose from the same heads and schedules.
 _SIEVES: list[dict[str, Any]] = [
@@ -69,3 +71,9 @@ def tune(methods: list[str], record: bool = False) -> pd.DataFrame:
         table = pd.concat([table, row.assign(code=code)], ignore_index=True)
         write_table("tuning", table)
     return table[table["method"].isin(methods)]
+
+
+def winners(runs: pd.DataFrame) -> pd.DataFrame:
+    """Each method's best candidate, among those that keep `MIN_ALIGNED` on every seed."""
+    lowest = runs.groupby(["method", "settings"])["val_aligned"].transform("min")
+    return compare(runs[lowest >= MIN_ALIGNED])

@@ -13,6 +13,7 @@ from nbhelpers.training import Batch, Trainer, Update
 
 # The types of options; the numbers are the allowed range.
 Count = Annotated[int, 1, 100_000]
+BatchSize = Annotated[int, 2, 65_536]
 Depth = Annotated[int, 1, 5]
 Strength = Annotated[float, 0, math.inf]
 
@@ -25,7 +26,7 @@ class Method:
     tuned_with: ClassVar[str] = "conflicting validation pairs"  # what chose the defaults
 
     epochs: Count = 4
-    batch_size: Annotated[int, 2, 65_536] = 128
+    batch_size: BatchSize = 128
     lr: Strength = 1e-3
     anneal: bool = True  # learning rates fall to zero along a cosine
     width: Annotated[float, 0.1, 16] = 1.0  # multiplies the built-in network's channels

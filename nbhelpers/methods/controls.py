@@ -8,7 +8,7 @@ from torch.optim import Optimizer
 
 from nbhelpers.checks import InputError
 from nbhelpers.evaluation import headline
-from nbhelpers.methods.base import Count, Depth, Method, Strength, register
+from nbhelpers.methods.base import BatchSize, Count, Depth, Method, Strength, register
 from nbhelpers.training import Batch, Trainer, Update
 
 CONTROLS = ("early_stopped", "random_encoder")
@@ -18,6 +18,7 @@ CONTROLS = ("early_stopped", "random_encoder")
 class RandomEncoder(Method):
     """SSA without the autoencoder: the frozen blocks keep their random weights."""
 
+    lr: Strength = 3e-3
     encoder_blocks: Depth = 5
 
     def prepare(self, trainer: Trainer) -> None:
@@ -30,6 +31,7 @@ class EarlyStopped(Method):
     """The baseline at the step and rate that score best on validation images."""
 
     epochs: Count = 1
+    batch_size: BatchSize = 32
     anneal: bool = False
     lr_factors: list[Strength] = [1.0, 0.1]
     checkpoints: Count = 10  # for each rate, log-spaced from the first step to the last

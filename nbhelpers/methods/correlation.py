@@ -37,7 +37,8 @@ def mean_correlation(features: Tensor, statistic: str = "correlation") -> Tensor
 
 @register("correlation")
 class Correlation(Method):
-    penalised_blocks: list[Depth] = [1, 2]
+    lr: Strength = 5e-4
+    penalised_blocks: list[Depth] = [1, 2, 3, 4, 5]
     penalty_weight: Strength = 100.0
     statistic: Literal["correlation", "covariance"] = "correlation"
 

@@ -30,8 +30,8 @@ class SieveMethod(Method):
     epochs: Count = 6
     head: Literal["conv", "pooled", "linear"] = "conv"
     head_lr: Strength = 1e-2
-    forget_lr: Strength = 1e-2
-    forget_every: Count = 1
+    forget_lr: Strength = 0.02
+    forget_every: Count = 3
     forget_loss: Literal["cross_entropy", "bce"] = "cross_entropy"
 
     sieves: list[Sieve]

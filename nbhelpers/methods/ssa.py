@@ -9,8 +9,9 @@ from nbhelpers.training import Batch, Trainer, Update
 
 @register("ssa")
 class SelfSupervisedAugmentation(Method):
+    lr: Strength = 5e-4
     encoder_blocks: Depth = 5
-    pretrain_epochs: Count = 4
+    pretrain_epochs: Count = 2
     pretrain_lr: Strength = 3e-3
     freeze: bool = True
 
