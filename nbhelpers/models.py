@@ -58,19 +58,19 @@ def sieve_head(design: str, shape: Sequence[int], classes: int) -> nn.Sequential
 
 
 class Autoencoder(nn.Module):
-    """`blocks`, shared with the classifier, and a mirror image that doubles the size each time."""
+    """`blocks`, shared with the classifier, and a decoder that draws one patch a position.
+
+    The decoder is a single linear map: a deep one takes many epochs to draw more than brightness.
+    """
 
     def __init__(self, blocks: Sequence[nn.Module]) -> None:
         super().__init__()
         self.encoder = nn.Sequential(*blocks)
         convs = [layer for layer in self.encoder.modules() if isinstance(layer, nn.Conv2d)]
-        layers: list[nn.Module] = []
-        for conv in reversed(convs):
-            inputs, outputs, is_last = conv.out_channels, conv.in_channels, conv is convs[0]
-            layers.append(nn.ConvTranspose2d(inputs, outputs, 2, stride=2, bias=is_last))
-            if not is_last:
-                layers += [nn.BatchNorm2d(outputs), nn.ReLU()]
-        self.decoder = nn.Sequential(*layers, nn.Sigmoid())
+        side = 2 ** len(blocks)
+        patches = nn.Conv2d(convs[-1].out_channels, convs[0].in_channels * side**2, 1)
+        nn.init.zeros_(patches.weight)  # start from plain grey, not from noise to be unlearned
+        self.decoder = nn.Sequential(patches, nn.PixelShuffle(side), nn.Sigmoid())
 
     def forward(self, images: Tensor) -> Tensor:
         height, width = images.shape[2:]

@@ -106,7 +106,7 @@ def lines(
     """
     if table.empty:
         return _nothing_to_draw(title)
-    figure, axes = new_figure(title, (max(4.2 * len(ys), 5.5), 3.4), 1, len(ys))
+    figure, axes = new_figure(title, (3.8 * len(ys) + 1.8, 3.4), 1, len(ys))
     values = list(table[hue].unique())
     is_amount = pd.api.types.is_numeric_dtype(table[hue])
     palette = sns.color_palette("viridis", len(values)) if is_amount else colours(values).values()
@@ -121,7 +121,8 @@ def lines(
             ax.set_ylim(0, 102)
         if pd.api.types.is_integer_dtype(table[x]):
             ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes[-1].legend(title=None if hue == "label" else hue, frameon=False, fontsize=9)
+    place = {"loc": "center left", "bbox_to_anchor": (1, 0.5), "frameon": False, "fontsize": 9}
+    axes[-1].legend(title=None if hue == "label" else hue, **place)
     return figure
 
 

@@ -10,13 +10,18 @@ from typing import Any
 
 import nbformat
 import papermill
+import zmq
+from jupyter_client import KernelManager
 from nbclient.exceptions import CellTimeoutError, DeadKernelError
+from traitlets.config import Config
 
 from nbhelpers import checks, folders, progress, report
 from nbhelpers.checks import InputError
 from nbhelpers.notebook import check_values
 
 QUICK_CELL_SECONDS = 1800  # a quick cell that takes this long has hung
+# Newer kernels warn at every start unless their local traffic is encrypted.
+ENCRYPTS = hasattr(KernelManager, "transport_encryption") and zmq.has("curve")
 
 
 class NotebookError(RuntimeError):
@@ -78,6 +83,7 @@ def _execute(source: Path, copy: Path, parameters: dict[str, Any]) -> None:
             parameters,
             kernel_name="python3",
             progress_bar=False,
+            config=Config(KernelManager={"transport_encryption": "auto"}) if ENCRYPTS else Config(),
             stderr_file=sys.stderr,
             execution_timeout=QUICK_CELL_SECONDS if parameters.get("profile") == "quick" else None,
         )

@@ -29,6 +29,7 @@ class Study:
     arms: list[Arm]
     seeds: int = 5
     classes: int = 2
+    quick_options: dict[str, Any] = field(default_factory=dict)
 
 
 def _default(method: str, quick: bool = False) -> Arm:
@@ -64,7 +65,8 @@ def _comparison(quick: list[str]) -> list[Arm]:
 STUDIES = {
     "two_image": Study(_comparison(quick=PAPER_METHODS)),
     "three_image": Study(_comparison(quick=["ssa"]), classes=3),
-    "ten_image": Study(_comparison(quick=["ssa"]), classes=10),
+    # The sample has so few photos of ten classes that large batches would give too few steps.
+    "ten_image": Study(_comparison(quick=["ssa"]), classes=10, quick_options={"batch_size": 32}),
     "alpha": Study(
         [
             Arm(method, method, task={"alpha": alpha}, quick=alpha in (0.05, 0.2, 0.3, 0.5))
@@ -98,7 +100,7 @@ STUDIES = {
         [
             *_varied("ssa", "encoder_blocks", [2, 3, 4]),
             _default("ssa"),
-            *_varied("ssa", "pretrain_epochs", [6]),
+            *_varied("ssa", "pretrain_epochs", [8]),
             _default("random_encoder"),
         ],
         seeds=3,
@@ -112,12 +114,13 @@ def study_jobs(name: str, profile: str = "full", seed: int = 0, alpha: float = 0
     data = PROFILES[checks.choice("profile", profile, PROFILES)]
     task = {"classes": study.classes, "alpha": checks.number("alpha", alpha, 0, 1), "data": data}
     seeds = range(checks.seed(seed), seed + (study.seeds if profile == "full" else 1))
+    arms = [arm for arm in study.arms if arm.quick or profile == "full"]
+    options = study.quick_options if profile == "quick" else {}
+    methods = [method_class(arm.method)(**arm.options | options) for arm in arms]
     return [
         Job(task | arm.task, method, each, {"study": name, "label": arm.label})
         for each in seeds
-        for arm in study.arms
-        if arm.quick or profile == "full"
-        for method in [method_class(arm.method)(**arm.options)]
+        for arm, method in zip(arms, methods, strict=True)
     ]
 
 

@@ -43,8 +43,7 @@ CANDIDATES = {
     "weighted_sieve": _sieves("decay", [1, 0.8, 0.5, 0.8, 0.8, 0.5, 1, 0.5]),
     "feature_sieve": _sieves("head_after", [3, 3, 3, 3, 3, 2, 3, 2]),
     "correlation": _grid(penalised_blocks=[range(1, n + 1) for n in (2, 3, 4, 5)], lr=[1e-3, 5e-4]),
-    "ssa": _grid(encoder_blocks=[4, 5], pretrain_epochs=[2, 4, 6], lr=[1e-3])
-    + _grid(encoder_blocks=[5], pretrain_epochs=[2, 4], lr=[5e-4]),
+    "ssa": _grid(pretrain_epochs=[2, 4], pretrain_lr=[3e-3, 1e-2], lr=[1e-3, 5e-4]),
     "early_stopped": _grid(batch_size=[32, 64, 128, 256], lr=[1e-3, 5e-4]),
     "random_encoder": _grid(epochs=[4, 8], lr=[3e-4, 1e-3, 3e-3, 1e-2]),
 }
