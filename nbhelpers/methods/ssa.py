@@ -12,7 +12,7 @@ class SelfSupervisedAugmentation(Method):
     lr: Strength = 5e-4
     encoder_blocks: Depth = 5
     pretrain_epochs: Count = 2
-    pretrain_lr: Strength = 3e-3
+    pretrain_lr: Strength = 1e-2
     freeze: bool = True
 
     def prepare(self, trainer: Trainer) -> None:
