@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: reproduce test lab setup lint refresh benchmark test-gpu
+
+reproduce: setup
+	$(BIN)/nbhelpers reproduce $(ARGS)
+
+# With a store of its own, so that nbval checks notebooks that really train.
+test: setup
+	$(BIN)/pytest
+	store=$$(mktemp -d) && trap 'rm -rf "$$store"' EXIT && \
+		NBHELPERS_CACHE="$$store" $(BIN)/pytest --nbval --nbval-current-env notebooks
+
+lab: setup
+	$(BIN)/jupyter lab notebooks
+
+setup: .venv/installed
+
+.venv/installed: pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --editable ".[dev]"
+	touch $@
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+refresh: setup
+	$(BIN)/python scripts/update_docs.py
+	$(BIN)/python scripts/execute_notebooks.py
+
+benchmark: setup
+	$(BIN)/python -m benchmarks $(ARGS)
+
+test-gpu: setup
+	$(BIN)/python -c "import torch; assert torch.cuda.is_available(), 'torch sees no CUDA device'"
+	$(BIN)/pytest tests/test_gpu.py
