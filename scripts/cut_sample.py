@@ -3,7 +3,7 @@
 import numpy as np
 
 from nbhelpers import folders
-from nbhelpers.data.sources import Source, load_source
+from nbhelpers.data.sources import SOURCES, Source, load_source
 
 # The paper's two- and three-image tasks use the first three classes, so those get more.
 TRAINING_IMAGES = [1200] * 3 + [220] * 7
@@ -16,7 +16,7 @@ def first_of_each(labels: np.ndarray, counts: list[int]) -> np.ndarray:
 
 
 if __name__ == "__main__":
-    for name in ("cifar10", "mnist"):
+    for name in SOURCES:
         full = load_source(name, "full")
         train = first_of_each(full.y_train, TRAINING_IMAGES)
         test = first_of_each(full.y_test, TEST_IMAGES)

@@ -1,0 +1,41 @@
+"""Time the package. Run it on an idle machine; it uses a GPU if there is one."""
+
+import argparse
+
+import torch
+
+from benchmarks import interfaces
+from benchmarks.methods import compare_speed
+from nbhelpers.hardware import Hardware
+from nbhelpers.studies import PAPER_METHODS, PROFILES
+
+PARTS = ["methods", "tricks", "functions", "notebooks"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--methods", nargs="+", choices=PAPER_METHODS, default=PAPER_METHODS)
+    parser.add_argument("--profile", choices=PROFILES, default="quick", help="sample or full data")
+    parser.add_argument("--classes", type=int, default=2)
+    parser.add_argument("--seeds", type=int, default=3, help="each side trains once a seed")
+    parser.add_argument("--precision", choices=["float32", "bfloat16"], help="of nh.fit's side")
+    options = parser.parse_args()
+
+    hardware = Hardware.pick(precision=options.precision)
+    print(f"{hardware.name()}, {torch.get_num_threads()} threads, torch {torch.__version__}\n")
+    task = {"classes": options.classes, "data": PROFILES[options.profile]}
+    for part, methods in (("methods", options.methods), ("tricks", options.methods[:1])):
+        if part in options.only:
+            table = compare_speed(methods, task, options.seeds, hardware, tricks=part == "tricks")
+            print(table.to_markdown(disable_numparse=True), end="\n\n", flush=True)
+    if "functions" in options.only:
+        print(interfaces.function_timings().to_markdown(disable_numparse=True), end="\n\n")
+        print(f"import nbhelpers, after torch: {interfaces.import_seconds():.2f} s")
+        print(f"Ten times the images: {interfaces.tenfold_ratio():.1f} times as long\n", flush=True)
+    if "notebooks" in options.only:
+        interfaces.notebook_timings(options.profile)
+
+
+if __name__ == "__main__":
+    main()

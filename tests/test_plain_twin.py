@@ -1,0 +1,64 @@
+"""The fast loop does the work of the benchmark's plain one, and never waits for the device."""
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import nbhelpers as nh
+from benchmarks.plain import PlainRun, ready_tensors
+from nbhelpers.hardware import Hardware
+from nbhelpers.methods import method_class
+from nbhelpers.models import simple_cnn
+from nbhelpers.studies import PAPER_METHODS
+from nbhelpers.training import Trainer
+
+
+@pytest.mark.filterwarnings("ignore:Detected call of")
+@pytest.mark.parametrize("method", PAPER_METHODS)
+def test_a_few_float32_updates_match_the_plain_version(tiny, method):
+    options = {"epochs": 1, "batch_size": 32, "lr": 1e-4}
+    options |= {"pretrain_epochs": 1, "pretrain_lr": 1e-4} if method == "ssa" else {}
+    options |= {"forget_every": 2, "forget_lr": 1e-4, "head_lr": 1e-4} if "sieve" in method else {}
+    run = nh.fit(tiny, method, precision="float32", **options)
+    plain = PlainRun(ready_tensors(tiny), method, run.settings, seed=0)
+    initial = [parameter.clone() for parameter in plain.model.parameters()]
+    plain.fit()
+    for start, ours, theirs in zip(
+        initial, run.model.parameters(), plain.model.parameters(), strict=True
+    ):
+        # Against the size of the updates, since the weights match even without training. Adam
+        # makes a full step of a gradient near zero, whose sign rounding can turn.
+        assert (ours - theirs).norm() < 0.1 * (theirs - start).norm()
+    for ours, theirs in zip(run.model.buffers(), plain.model.buffers(), strict=True):
+        if ours.is_floating_point():
+            torch.testing.assert_close(ours, theirs, rtol=0.01, atol=1e-3)
+
+
+class NoHostTraffic(TorchDispatchMode):
+    """Fails on a step that mixes host and device tensors. Meta tensors refuse to be read."""
+
+    def __torch_dispatch__(self, operation, _types, arguments=(), options=None):
+        tensors = [a for a in torch.utils._pytree.tree_leaves(arguments) if torch.is_tensor(a)]
+        assert {tensor.device.type for tensor in tensors} <= {"meta"}, operation
+        return operation(*arguments, **options or {})
+
+
+@pytest.mark.parametrize("name", PAPER_METHODS)
+def test_steps_stay_on_the_device_and_read_nothing_back(tiny, name, monkeypatch):
+    all_steps = Trainer.steps
+
+    def watched_steps(trainer, *arguments):
+        steps = all_steps(trainer, *arguments)
+        next(steps)  # the first step moves the epoch's order to the device
+        with NoHostTraffic():
+            assert [next(steps), next(steps)] == [None, None]
+        finished.append(arguments[-1])
+        return []
+
+    finished = []
+    monkeypatch.setattr(Trainer, "steps", watched_steps)
+    # Only real devices have the fused optimizer; tests/test_gpu.py covers that.
+    monkeypatch.setattr(torch.optim, "Adam", lambda groups, lr, fused: torch.optim.SGD(groups, lr))
+    method = method_class(name)()
+    method.train(Trainer(simple_cnn(2), tiny, Hardware(torch.device("meta"), "float32"), 24))
+    assert len(finished) == (2 if name == "ssa" else 1)
