@@ -1,13 +1,14 @@
 """`nh.fit` against plain PyTorch, in turns, each side in a process of its own."""
 
-import resource
-import sys
+import math
+import re
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from functools import cache
 from importlib.util import find_spec
 from multiprocessing import get_context
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -33,8 +34,10 @@ def new_process() -> ProcessPoolExecutor:
 
 
 def peak_megabytes() -> float:
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+    """This process's peak, on Linux. getrusage's would start from the parent's."""
+    status = Path("/proc/self/status")
+    peak = re.search(r"VmHWM:\s*(\d+)", status.read_text()) if status.exists() else None
+    return int(peak[1]) * 1024 / 1e6 if peak else math.nan
 
 
 def compare_speed(
