@@ -1,0 +1,65 @@
+"""Rewrite the tables and the figure that the docs take from data/results/."""
+
+import json
+import re
+from pathlib import Path
+
+import pandas as pd
+
+from nbhelpers import plots, tables
+from nbhelpers.claims import verdicts
+from nbhelpers.records import read_table, recorded
+from nbhelpers.studies import STUDIES, study_jobs
+from nbhelpers.tuning import CANDIDATES, winners
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", ROOT / "docs" / "reproduction.md"]
+
+
+def tuned_settings() -> pd.DataFrame:
+    rows = {}
+    for best in winners(read_table("tuning")).itertuples():
+        settings = json.loads(best.settings)
+        rows[best.method] = {
+            "picked": ", ".join(f"{o}={settings[o]}" for o in CANDIDATES[best.method][0]),
+            "val aligned": best.val_aligned,
+            "val robust": best.val_robust,
+        }
+    return pd.DataFrame.from_dict(rows, orient="index")
+
+
+def coverage() -> pd.DataFrame:
+    counts = {name: [len(recorded(name).runs), len(study_jobs(name))] for name in STUDIES}
+    return pd.DataFrame.from_dict(counts, orient="index", columns=["runs recorded", "declared"])
+
+
+def headlines() -> pd.DataFrame:
+    board = tables.scoreboard(recorded("two_image"))
+    return board.filter(regex="^[^,]*$", axis="index").filter(regex="aligned|conflicting|beats")
+
+
+def regenerated(text: str) -> str:
+    """`text` with each `<!-- table NAME -->` block made anew. NAME is a study or one of these."""
+    makers = {
+        "claims": verdicts,
+        "tuning": tuned_settings,
+        "coverage": coverage,
+        "headlines": headlines,
+    }
+
+    def block(found: re.Match[str]) -> str:
+        name = found[1]
+        table = makers[name]() if name in makers else tables.scoreboard(recorded(name))
+        body = tables.markdown_table(table) if len(table) else "No runs are recorded."
+        return f"<!-- table {name} -->\n{body}\n<!-- end -->"
+
+    return re.sub(r"<!-- table (\w+) -->.*?<!-- end -->", block, text, flags=re.DOTALL)
+
+
+if __name__ == "__main__":
+    for page in PAGES:
+        page.write_text(regenerated(page.read_text(encoding="utf-8")), encoding="utf-8")
+    two = recorded("two_image")
+    paths, paper = tables.early_paths(two), tables.paper_table_1()
+    figure = plots.signature(two.runs, "Two-image task, full data", paths, paper)
+    figure.savefig(ROOT / "docs" / "signature.png", dpi=110)

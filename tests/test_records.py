@@ -1,0 +1,95 @@
+"""The recorded results, and the defaults and docs that rest on them."""
+
+import json
+import math
+import shutil
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+
+from nbhelpers import claims, folders, records
+from nbhelpers.methods import method_class
+from nbhelpers.studies import PAPER_METHODS, STUDIES, study_jobs
+from nbhelpers.tuning import CANDIDATES, SEEDS, winners
+from nbhelpers.workers import Workers
+from scripts import update_docs
+
+
+def test_each_default_is_the_winner_of_its_recorded_search():
+    tuning = records.read_table("tuning")
+    assert tuning.filter(like="test_").isna().all(axis=None)
+    assert set(tuning["seed"]) == set(SEEDS)
+    assert tuning["method"].value_counts().to_dict() == dict.fromkeys(CANDIDATES, 8 * len(SEEDS))
+    picked = {best.method: json.loads(best.settings) for best in winners(tuning).itertuples()}
+    assert picked == {name: method_class(name)().settings for name in CANDIDATES}
+
+
+def test_every_record_belongs_to_a_study_as_it_is_declared_today():
+    runs = records.read_table("runs")
+    declared = {job.name: job.settings for name in STUDIES for job in study_jobs(name)}
+    assert [declared.get(run) for run in runs["run"]] == runs["settings"].tolist()
+    assert runs["run"].is_unique
+    for part in ("matrices", "curves", "photos"):
+        assert set(records.read_table(part)["run"]) == set(runs["run"])
+
+
+def test_the_methods_act_on_the_full_validation_split():
+    runs = records.recorded("two_image").runs.query("seed < 3 and label in @PAPER_METHODS")
+    assert len(runs) == 3 * len(PAPER_METHODS)
+    means = runs.groupby("label")[["val_aligned", "val_conflicting"]].mean()
+    baseline, others = means.loc["baseline"], means.drop("baseline")
+    assert baseline["val_aligned"] >= 97
+    assert baseline["val_conflicting"] <= 15
+    assert (others["val_aligned"] >= 75).all()
+    assert (others["val_conflicting"] >= baseline["val_conflicting"] + 10).all()
+
+
+@pytest.mark.parametrize("page", update_docs.PAGES, ids=lambda page: page.name)
+def test_the_docs_tables_match_the_records(page):
+    text = page.read_text(encoding="utf-8")
+    assert "<!-- table " in text
+    assert update_docs.regenerated(text) == text, "run `make refresh`"
+
+
+def test_recording_adds_only_what_is_missing_and_keeps_the_rest(tmp_path, monkeypatch):
+    before = records.read_table("runs")
+    monkeypatch.setattr(folders, "RESULTS", shutil.copytree(folders.RESULTS, tmp_path / "results"))
+    monkeypatch.setattr(records, "code_version", lambda: "0012e45")
+    known = study_jobs("two_image")[0]
+    new = replace(
+        known, task={"classes": ["cat", "dog"]}, method=method_class("baseline")(epochs=1)
+    )
+    for _ in range(2):  # training `known` would fail, since tests have no full data
+        assert records.record([known, new, new], Workers()) == 0
+    after = records.read_table("runs")
+    pd.testing.assert_frame_equal(after[:-1], before)
+    assert after.iloc[-1][["run", "code", "data"]].tolist() == [new.name, "0012e45", "sample"]
+    assert len(records.read_table("photos")["aligned"].iloc[-1]) == 200
+
+
+@pytest.mark.parametrize(
+    ("mean", "half", "within", "expected"),
+    [
+        (5, 4, (0, math.inf), "holds"),
+        (5, 6, (0, math.inf), "partly"),
+        (-1, 6, (0, math.inf), "does not hold"),
+        (-30, 2, (-10, 0), "does not hold"),
+    ],
+)
+def test_the_verdict_rule(mean, half, within, expected):
+    assert claims.verdict(mean, half, within) == expected
+
+
+def test_a_claim_pairs_runs_by_seed():
+    rows = [
+        ("ssa", 1, 30),
+        ("ssa", 0, 15),
+        ("ssa", 2, 99),
+        ("baseline", 0, 10),
+        ("baseline", 1, 20),
+    ]
+    runs = pd.DataFrame(rows, columns=["label", "seed", "test_conflicting"]).assign(alpha=0.3)
+    claim = claims.Claim("", "", "", "ssa", "baseline")
+    assert claims.by_seed(claim, runs).to_dict() == {0: 5, 1: 10}
+    assert claims.by_seed(claim._replace(relative=True), runs).tolist() == [50, 50]
