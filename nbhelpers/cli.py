@@ -61,8 +61,9 @@ def _data(_options: argparse.Namespace) -> None:
 
 
 def _sweep(options: argparse.Namespace) -> int:
-    if options.out.is_dir() or not options.out.parent.is_dir():
-        raise InputError(f"--out must name a file in an existing folder, not {options.out}.")
+    out = options.out
+    if out.suffix.lower() != ".csv" or out.is_dir() or not out.parent.is_dir():
+        raise InputError(f"--out must name a .csv file in an existing folder, not {out}.")
     for path in options.plugin:
         runpy.run_path(path)
     tasks = [

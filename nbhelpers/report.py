@@ -46,13 +46,12 @@ def write_site(folder: Path, names: list[str]) -> Path:
         page, _ = exporter.from_notebook_node(notebook, {"metadata": {"name": path.stem}})
         page = re.sub(r'(href="\d\w+)\.ipynb"', r'\1.html"', page)
         path.with_suffix(".html").write_text(page, encoding="utf-8")
-        statuses = {cell.metadata.get("papermill", {}).get("status") for cell in notebook.cells}
         heading = re.search(r"^# (.*)", notebook.cells[0].source)
         pages.append(
             {
                 "stem": path.stem,
                 "title": heading[1] if heading else path.stem,
-                "finished": statuses == {"completed"},
+                "finished": notebook.metadata.get("finished"),
                 "parameters": notebook.metadata.papermill.parameters,
                 "result": markdown2html_mistune(result_of(notebook)),
             }

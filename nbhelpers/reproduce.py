@@ -93,20 +93,22 @@ def _execute(source: Path, copy: Path, parameters: dict[str, Any]) -> None:
         raise NotebookError(_failure(copy, cell, error.source, cause)) from None
     except (CellTimeoutError, DeadKernelError) as error:
         cells = nbformat.read(copy, 4).cells
-        at = next(i for i, c in enumerate(cells) if c.metadata.papermill.status != "completed")
+        at = max(i for i, cell in enumerate(cells) if cell.metadata.papermill.start_time)
         cause = f"{type(error).__name__}: {error}"
         raise NotebookError(_failure(copy, f"cell {at + 1}", cells[at].source, cause)) from None
     finally:
         del os.environ[progress.AS_TEXT]
-    _drop_progress_bars(copy)
+    _finish(copy)
 
 
 def _failure(copy: Path, cell: str, code: str, cause: str) -> str:
     return f"{copy.name} failed in {cell}:\n\n{code}\n\n{cause}\nThe traceback is in {copy}."
 
 
-def _drop_progress_bars(copy: Path) -> None:
+def _finish(copy: Path) -> None:
+    """Drop the progress bars, and mark success: papermill calls even a killed cell completed."""
     notebook = nbformat.read(copy, 4)
+    notebook.metadata.finished = True
     for cell in notebook.cells:
         for output in list(cell.get("outputs", [])):
             if output.get("name") == "stderr":

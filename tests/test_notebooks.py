@@ -87,6 +87,7 @@ def test_reproduce_ends_with_the_result_and_an_index(tmp_path, monkeypatch, caps
     assert all(
         text in index.read_text() for text in ('"01_dataset.html"', "alpha = 0.4", "<table>")
     )
+    assert "Did not finish" not in index.read_text()
     assert (index.parent / "01_dataset.html").exists()
     assert FIRST.read_bytes() == before
 

@@ -140,6 +140,13 @@ def test_the_command_writes_its_table_and_exits_non_zero_after_a_failure(tmp_pat
     assert summary[["seeds", "failures", "tried"]].to_numpy().tolist() == [[1, 1, 2]]
 
 
+@pytest.mark.parametrize("out", ["01_dataset.ipynb", "missing/runs.csv"])
+def test_the_command_checks_its_output_before_it_trains(tmp_path, store, capsys, out):
+    assert cli.main(["sweep", "--out", str(tmp_path / out)]) == 2
+    assert "must name a .csv file" in capsys.readouterr().err
+    assert not store.exists()
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
 def test_a_killed_sweep_resumes_and_two_sweeps_share_the_store(tmp_path, store):
     killed = start_sweep(tmp_path / "killed.csv", "--workers", "1")
