@@ -8,6 +8,7 @@ import pandas as pd
 
 from nbhelpers.comparison import KEPT_APART, against_controls, compare
 from nbhelpers.jobs import Results
+from nbhelpers.methods.controls import CONTROLS
 from nbhelpers.records import read_table
 from nbhelpers.run import Run
 
@@ -59,9 +60,10 @@ def scoreboard(results: Results) -> pd.DataFrame:
     if results.runs.empty:
         return pd.DataFrame()
     board = comparison_table(compare(results.runs))
-    for row in against_controls(results).dropna(subset="beats").itertuples():
-        gain = with_interval(row.test_gain, row.test_gain_ci)
-        board.loc[row.label, "beats the controls"] = f"{'yes' if row.beats else 'no'}: {gain}"
+    if set(CONTROLS) <= set(results.runs["method"]):
+        for row in against_controls(results).dropna(subset="beats").itertuples():
+            gain = with_interval(row.test_gain, row.test_gain_ci)
+            board.loc[row.label, "beats the controls"] = f"{'yes' if row.beats else 'no'}: {gain}"
     chance = f"{100 / results.runs['classes'].iloc[0]:.1f}"
     scores = {score.replace("_", " "): [chance] for score in _SHOWN}
     return pd.concat([board, pd.DataFrame(scores, index=["chance"])]).fillna("")
