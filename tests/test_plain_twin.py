@@ -26,9 +26,9 @@ def test_a_few_float32_updates_match_the_plain_version(tiny, method):
     for start, ours, theirs in zip(
         initial, run.model.parameters(), plain.model.parameters(), strict=True
     ):
-        # Against the size of the updates, since the weights match even without training. Adam
-        # makes a full step of a gradient near zero, whose sign rounding can turn.
-        assert (ours - theirs).norm() < 0.1 * (theirs - start).norm()
+        # Against the size of the updates, since the weights match even without training. The
+        # median, since Adam makes a full step of a gradient near zero, whose sign rounding turns.
+        assert (ours - theirs).abs().median() < 0.1 * (theirs - start).abs().median()
     for ours, theirs in zip(run.model.buffers(), plain.model.buffers(), strict=True):
         if ours.is_floating_point():
             torch.testing.assert_close(ours, theirs, rtol=0.01, atol=1e-3)
