@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -40,7 +41,35 @@ def faster_conv_pool(x: Tensor) -> Callable[[Tensor, Tensor], Tensor] | None:
     # Winograd's transforms need float32's digits.
     if x.shape[2:] in ((4, 4), (8, 8)) and not torch.is_autocast_enabled("cpu"):
         return winograd_conv_pool
+    if min(x.shape[2:]) >= 16 and x.shape[2] % 2 == x.shape[3] % 2 == 0:
+        return halving_conv_pool
     return None
+
+
+def halving_conv_pool(x: Tensor, weight: Tensor) -> Tensor:
+    """Pool rows, then columns: torch's own pooling writes and scatters an index for each value."""
+    maps = F.conv2d(x, weight, padding=1).permute(0, 2, 3, 1)
+    for axis in (1, 2):
+        pairs = maps.unflatten(axis, (-1, 2))
+        maps = _LargerOfTwo.apply(pairs, axis + 1)
+    return maps.permute(0, 3, 1, 2)
+
+
+class _LargerOfTwo(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, pairs: Tensor, axis: int) -> Tensor:
+        first, second = pairs.unbind(axis)
+        if ctx.needs_input_grad[0]:
+            chosen = torch.empty_like(pairs)  # as floats: comparing into booleans is far slower
+            torch.ge(first, second, out=chosen.select(axis, 0))
+            torch.lt(first, second, out=chosen.select(axis, 1))
+            ctx.save_for_backward(chosen)
+            ctx.axis = axis
+        return torch.maximum(first, second)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return ctx.saved_tensors[0] * gradient.unsqueeze(ctx.axis), None
 
 
 def dense_conv_pool(x: Tensor, weight: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from nbhelpers.models import simple_cnn
 
 @settings(max_examples=40, deadline=None, derandomize=True, database=None)
 @given(
-    size=st.sampled_from([2, 4, 8]),
+    size=st.sampled_from([2, 4, 8, 16]),
     batch=st.integers(32, 40),
     channels=st.tuples(st.integers(1, 9), st.integers(1, 9)),
     layout=st.sampled_from([torch.contiguous_format, torch.channels_last]),
@@ -43,3 +43,11 @@ def test_outside_the_package_a_model_runs_its_ordinary_layers():
     model.block5.conv.register_forward_hook(lambda *_: calls.append(1))
     model(torch.zeros(64, 3, 32, 32))
     assert calls == [1]
+
+
+def test_equal_values_in_a_window_share_one_gradient():
+    x, weight = torch.zeros(32, 1, 16, 16, requires_grad=True), torch.zeros(1, 1, 3, 3)
+    weight[0, 0, 1, 1] = 1
+    (ours,) = torch.autograd.grad(kernels.halving_conv_pool(x, weight).sum(), x)
+    (ordinary,) = torch.autograd.grad(F.max_pool2d(x, 2).sum(), x)
+    assert torch.equal(ours, ordinary)

@@ -13,7 +13,7 @@ MIN_VARIANCE = 1e-6  # a dead channel then correlates with nothing, instead of g
 
 def correlation_matrices(features: Tensor, statistic: str = "correlation") -> Tensor:
     """At each position, ρ between each two channels across the batch."""
-    values = features.flatten(2).permute(2, 0, 1)  # position × image × channel
+    values = features.flatten(2).permute(2, 0, 1).contiguous()  # position × image × channel
     centred = values - values.mean(1, keepdim=True)
     covariance = centred.mT @ centred / max(len(features) - 1, 1)
     covariance = covariance.to(torch.promote_types(covariance.dtype, torch.float32))
