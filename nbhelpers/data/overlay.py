@@ -4,24 +4,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
-import torch.nn.functional as F
 
 from nbhelpers import checks
 from nbhelpers.checks import InputError
+from nbhelpers.data.shortcuts import SHORTCUTS, coloured, domino, overlay, patched
 from nbhelpers.data.sources import CLASSES, Source, load_source
 from nbhelpers.data.task import Split, Task
 
 PAPER_NAMES = {"plane": "airplane", "car": "automobile"}
 _CHUNK = 256  # images blended at once: their floats stay in the processor's cache
-
-
-def overlay(photos: np.ndarray, digits: np.ndarray, alpha: float) -> np.ndarray:
-    """`(1 - alpha) * photo + alpha * digit`, the digit resized and put on every channel."""
-    small = torch.tensor(digits, dtype=torch.float32)[:, None]
-    resized = F.interpolate(small, size=photos.shape[1:3], mode="bilinear")[:, 0, :, :, None]
-    blend = torch.tensor(photos, dtype=torch.float32).mul_(1 - alpha).add_(resized, alpha=alpha)
-    return blend.round_().byte().numpy()
 
 
 def overlay_task(
@@ -30,18 +21,25 @@ def overlay_task(
     data: str = "sample",
     seed: int = 0,
     conflicting_share: float | str = 0.0,
+    shortcut: str = "digit",
 ) -> Task:
     """Pair the k-th class with digit k in training; show held-out photos under every digit.
 
     `classes` is a count (the first of CIFAR-10) or names. `conflicting_share` of the training
     photos get another digit; "random" makes the digit say nothing, as for the oracle.
+    `shortcut` puts one of `SHORTCUTS` in the place of the overlaid digit.
     """
-    about = describe_overlay(classes, alpha, data, conflicting_share)
-    names = about["task"].split("+")
+    about = describe_overlay(classes, alpha, data, conflicting_share, shortcut)
+    names = _class_names(classes, shortcut)
     count = len(names)
     seed = checks.seed(seed)
     photos, digits = load_source("cifar10", data), load_source("mnist", data)
-    photo_pools = _pools(photos, [CLASSES.index(name) for name in names], seed, equal_sizes=True)
+    if shortcut == "colour":  # the digits take the photos' place, in `count` runs of values
+        photos = digits._replace(
+            y_train=digits.y_train * count // 10, y_test=digits.y_test * count // 10
+        )
+    labels = [k if shortcut == "colour" else CLASSES.index(name) for k, name in enumerate(names)]
+    photo_pools = _pools(photos, labels, seed, equal_sizes=True)
     digit_pools = _pools(digits, list(range(count)), seed, equal_sizes=False)
 
     splits = {}
@@ -60,14 +58,29 @@ def overlay_task(
             rows = np.flatnonzero(shortcuts == digit)
             digit_ids[rng.permutation(rows)] = np.resize(pool, len(rows))
         part = "x_test" if name == "test" else "x_train"
-        images = np.empty((len(targets), 32, 32, 3), np.uint8)
+        images = np.empty((len(targets), 64 if shortcut == "domino" else 32, 32, 3), np.uint8)
         for start in range(0, len(images), _CHUNK):
             at = slice(start, start + _CHUNK)
             chosen = getattr(photos, part)[photo_ids[at]], getattr(digits, part)[digit_ids[at]]
-            images[at] = overlay(*chosen, about["alpha"])
+            images[at] = _draw(shortcut, *chosen, shortcuts[at], about["alpha"])
         splits[name] = Split(images, targets, shortcuts, photo_ids, digit_ids)
     shown = list(range(count))
     return Task(names, **splits, shortcut_values=shown, usual=shown, about=about)
+
+
+def _draw(
+    shortcut: str, photos: np.ndarray, digits: np.ndarray, values: np.ndarray, alpha: float
+) -> np.ndarray:
+    match shortcut:
+        case "digit":
+            return overlay(photos, digits, alpha)
+        case "domino":
+            return domino(photos, digits)
+        case "colour":
+            return coloured(photos, values)
+        case "patch":
+            return patched(photos, values)
+    return photos
 
 
 def describe_overlay(
@@ -75,20 +88,24 @@ def describe_overlay(
     alpha: float = 0.3,
     data: str = "sample",
     conflicting_share: float | str = 0.0,
+    shortcut: str = "digit",
 ) -> dict[str, Any]:
     """Check a task's settings, and give them as the columns of a result row."""
-    names = _class_names(classes)
+    names = _class_names(classes, checks.choice("shortcut", shortcut, SHORTCUTS))
     if conflicting_share == "random":
         conflicting_share = 1 - 1 / len(names)
     return {
-        "task": "+".join(names),
+        "task": "+".join(names) + ("" if shortcut == "digit" else f", shortcut: {shortcut}"),
         "data": checks.choice("data", data, ["sample", "full"]),
         "alpha": checks.number("alpha", alpha, 0, 1),
         "conflicting_share": checks.number("conflicting_share", conflicting_share, 0, 1),
     }
 
 
-def _class_names(classes: Any) -> list[str]:
+def _class_names(classes: Any, shortcut: str) -> list[str]:
+    if shortcut == "colour":
+        count = checks.whole("For coloured digits, classes", classes, 2, 10)
+        return ["".join(str(d) for d in range(10) if d * count // 10 == k) for k in range(count)]
     if isinstance(classes, str) or not np.iterable(classes):
         return CLASSES[: checks.whole("classes, if not a list of names,", classes, 2, 10)]
     names = [str(name).strip().lower() for name in classes]
@@ -108,7 +125,8 @@ def _pools(
     ]
     test = [np.flatnonzero(source.y_test == label) for label in labels]
     if equal_sizes:
-        train, test = ([rows[: min(map(len, part))] for rows in part] for part in (train, test))
+        train = [rows[: min(*map(len, train), 5000)] for rows in train]  # as many as CIFAR-10 has
+        test = [rows[: min(*map(len, test), 1000)] for rows in test]
     cuts = [np.split(rows, [len(rows) * 7 // 10, len(rows) * 8 // 10]) for rows in train]
     pools = {name: [cut[i] for cut in cuts] for i, name in enumerate(("train", "val", "side"))}
     return pools | {"test": test}
