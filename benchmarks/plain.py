@@ -111,12 +111,16 @@ class PlainRun:
             head = sieve_head(settings["head"], shape, self.classes).to(self.device)
             reach = list(self.model[lowest:depth].parameters())
             forget = self.annealed(reach, weight * settings["forget_lr"], settings["epochs"])
-            found.append((depth, head, Adam(head.parameters(), settings["head_lr"]), forget))
+            learn = Adam(head.parameters(), settings["head_lr"])
+            for optimizer in (learn, forget):
+                optimizer.param_groups[0]["betas"] = settings["sieve_momentum"], 0.999
+            found.append((depth, head, learn, forget))
         return found
 
     def pretrain(self) -> None:
         self.frozen, epochs = self.settings["encoder_blocks"], self.settings["pretrain_epochs"]
-        autoencoder = Autoencoder(list(self.model[: self.frozen])).to(self.device)
+        example = self.data["train"].tensors[0][:2].to(self.device)
+        autoencoder = Autoencoder(list(self.model[: self.frozen]), example).to(self.device)
         optimizer = self.annealed(
             list(autoencoder.parameters()), self.settings["pretrain_lr"], epochs
         )

@@ -12,7 +12,9 @@ from nbhelpers.run import Run, load
 from nbhelpers.training import Update
 
 if TYPE_CHECKING:
+    from nbhelpers.auditing import audit
     from nbhelpers.comparison import compare
+    from nbhelpers.remedy import fix
     from nbhelpers.sweeps import sweep
 
 __all__ = [
@@ -21,8 +23,10 @@ __all__ = [
     "Run",
     "Task",
     "Update",
+    "audit",
     "compare",
     "fit",
+    "fix",
     "load",
     "method_names",
     "overlay_task",
@@ -31,7 +35,7 @@ __all__ = [
 ]
 
 # These bring in pandas, SciPy and joblib, which a script that only trains should not wait for.
-_ON_FIRST_USE = {"compare": "comparison", "sweep": "sweeps"}
+_ON_FIRST_USE = {"audit": "auditing", "compare": "comparison", "fix": "remedy", "sweep": "sweeps"}
 
 
 def __getattr__(name: str) -> Any:

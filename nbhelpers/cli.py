@@ -14,11 +14,11 @@ from typing import Any
 from nbhelpers.checks import InputError
 from nbhelpers.comparison import compare
 from nbhelpers.data.sources import SOURCES, load_source, source_path
-from nbhelpers.records import record
+from nbhelpers.records import read_table, record
 from nbhelpers.studies import PAPER_METHODS, PROFILES, STUDIES, run_study, study_jobs
-from nbhelpers.sweeps import sweep
+from nbhelpers.sweeps import run_jobs, sweep
 from nbhelpers.tables import comparison_table, markdown_table, scoreboard, write_csv
-from nbhelpers.tuning import CANDIDATES, tune, winners
+from nbhelpers.tuning import CANDIDATES, tuning_jobs, winners
 from nbhelpers.workers import Workers
 
 _WHERE = ("workers", "threads", "scheduler", "device")
@@ -93,10 +93,14 @@ def _study(options: argparse.Namespace) -> int:
     return 0
 
 
-def _tune(options: argparse.Namespace) -> None:
-    runs = tune(options.methods or list(CANDIDATES), options.record)
-    for best in winners(runs).itertuples():
+def _tune(options: argparse.Namespace) -> int:
+    jobs = tuning_jobs(options.methods or list(CANDIDATES))
+    if options.record and record(jobs, Workers(), only_to="tuning"):
+        return 1
+    runs = read_table("tuning") if options.record else run_jobs(jobs, Workers()).runs
+    for best in winners(runs[runs["run"].isin([job.name for job in jobs])]).itertuples():
         print(f"{best.method}: validation robust {best.val_robust:.1f} with {best.settings}")
+    return int(runs["train_accuracy"].isna().any())
 
 
 def _value(text: str) -> Any:

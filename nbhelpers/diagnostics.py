@@ -1,6 +1,7 @@
 """Ways to see what a model relies on. Models take floats from 0 to 1; images here are uint8."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 
 import numpy as np
@@ -9,12 +10,22 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from nbhelpers.blocks import blocks_of, recording
 from nbhelpers.checks import InputError
+from nbhelpers.data.arrays import MAX_SIDE
 from nbhelpers.data.task import Split
-from nbhelpers.evaluation import as_inputs, as_tensor, evaluating, logits_of, outputs_of
+from nbhelpers.evaluation import (
+    as_inputs,
+    as_tensor,
+    batch_size_for,
+    evaluating,
+    logits_of,
+    outputs_of,
+    shrunk,
+)
 from nbhelpers.hardware import Hardware
 from nbhelpers.methods.correlation import correlation_matrices
-from nbhelpers.models import Autoencoder, blocks_of
+from nbhelpers.models import Autoencoder
 from nbhelpers.run import Run
 
 
@@ -23,7 +34,7 @@ def input_gradients(model: nn.Module, images: np.ndarray) -> Tensor:
     hardware = _hardware(model)
     found: list[Tensor] = []
     with evaluating(model), hardware.forward_pass():
-        for batch in as_tensor(images).split(128):
+        for batch in as_tensor(images).split(batch_size_for(images.shape[1:3])):
             inputs = as_inputs(batch.to(hardware.device)).requires_grad_()
             logits = model(inputs)
             found += torch.autograd.grad((logits.amax(1) - logits.mean(1)).sum(), inputs)
@@ -80,8 +91,20 @@ class Complement(nn.Module):
 
 
 def block_features(model: nn.Module, images: np.ndarray, depth: int) -> Tensor:
-    lowest = nn.Sequential(*blocks_of(model)[:depth])
-    return outputs_of(lowest, as_tensor(images), _hardware(model)).cpu()
+    return _all_block_features(model, images)[depth]
+
+
+def _all_block_features(
+    model: nn.Module, images: np.ndarray, grid: int = MAX_SIDE
+) -> dict[int, Tensor]:
+    """Each block's output, averaged down to at most `grid` × `grid` positions."""
+    found = defaultdict(list)
+    for batch in as_tensor(images).split(batch_size_for(images.shape[1:3])):
+        with recording(dict(enumerate(blocks_of(model), 1))) as features:
+            outputs_of(model, batch, _hardware(model))
+        for depth, maps in features.items():
+            found[depth].append(F.adaptive_avg_pool2d(maps.cpu(), min(grid, *maps.shape[2:])))
+    return {depth: torch.cat(parts) for depth, parts in found.items()}
 
 
 def linear_probes(model: nn.Module, fit_on: Split, score_on: Split) -> pd.DataFrame:
@@ -90,25 +113,52 @@ def linear_probes(model: nn.Module, fit_on: Split, score_on: Split) -> pd.DataFr
     In `fit_on` the shortcut must not predict the class, or either probe could use the other's cue.
     """
     splits = fit_on.sample(2000), score_on.sample(1000)
-    features = [as_tensor(split.images) for split in splits]
+    fitting, scoring = (_all_block_features(model, split.images, grid=4) for split in splits)
     rows = []
-    for depth, block in enumerate(blocks_of(model), 1):
-        features = [outputs_of(block, inputs, _hardware(model)) for inputs in features]
-        grid = min(4, *features[0].shape[2:])
-        known, new = (F.adaptive_avg_pool2d(f.cpu(), grid).flatten(1) for f in features)
+    for depth in fitting:
+        known, new = fitting[depth].flatten(1), scoring[depth].flatten(1)
         for reads, field in {"class": "targets", "shortcut": "shortcuts"}.items():
             given, wanted = (torch.tensor(getattr(split, field)) for split in splits)
-            right = _ridge_predictions(known, given, new) == wanted
+            right = ridge_predictions(known, given, new) == wanted
             rows.append([depth, reads, 100 * right.float().mean().item()])
     return pd.DataFrame(rows, columns=["block", "reads", "accuracy"])
 
 
-def _ridge_predictions(known: Tensor, labels: Tensor, new: Tensor) -> Tensor:
+def simple_models(fit_on: Split, score_on: Split) -> pd.DataFrame:
+    """Balanced accuracy of ridge regression on each ninth of the image, and on all of it."""
+    splits = _balanced(fit_on).sample(2000), score_on.sample(2000)
+    known, new = (shrunk(split.images, 18) for split in splits)
+    given, wanted = (torch.tensor(split.targets) for split in splits)
+
+    def accuracy(view: Callable[[Tensor], Tensor]) -> float:
+        right = ridge_predictions(view(known).flatten(1), given, view(new).flatten(1)) == wanted
+        return 100 * pd.Series(right.numpy()).groupby(wanted.numpy()).mean().mean()
+
+    def ninth(row: int, column: int) -> float:
+        return accuracy(lambda x: x[:, :, 6 * row : 6 * row + 6, 6 * column : 6 * column + 6])
+
+    ninths = [[ninth(row, column) for column in range(3)] for row in range(3)]
+    table = pd.DataFrame(ninths, ["top", "middle", "bottom"], ["left", "centre", "right"])
+    table.loc["whole image", "left"] = accuracy(lambda x: F.avg_pool2d(x, 3))
+    table.loc["mean colour", "left"] = accuracy(lambda x: x.mean((2, 3)))
+    return table
+
+
+def _balanced(split: Split) -> Split:
+    by_class = pd.Series(split.targets).groupby(split.targets)
+    return split.take(by_class.sample(by_class.size().min(), random_state=0).index.to_numpy())
+
+
+def ridge_predictions(known: Tensor, labels: Tensor, new: Tensor) -> Tensor:
     mean, spread = known.mean(0), known.std(0).clamp_min(1e-4)
     known, new = (known - mean) / spread, (new - mean) / spread
     wanted = F.one_hot(labels).float()
-    ridge = known.shape[1] * torch.eye(known.shape[1]) / 10
-    weights = torch.linalg.solve(known.T @ known + ridge, known.T @ wanted)
+    # The two forms are equal; solve the smaller system.
+    is_wide = known.shape[1] > len(known)
+    gram = known @ known.T if is_wide else known.T @ known
+    gram.diagonal().add_(known.shape[1] / 10)
+    solved = torch.linalg.solve(gram, wanted if is_wide else known.T @ wanted)
+    weights = known.T @ solved if is_wide else solved
     return (new @ weights + wanted.mean(0)).argmax(1)
 
 
@@ -121,7 +171,8 @@ def reconstructions(run: Run, images: np.ndarray) -> np.ndarray:
     """`images` as an SSA run's autoencoder redrew them at the end of its pretraining."""
     if not run.extras:
         raise InputError(f"A {run.method} run has no autoencoder; pass an ssa run.")
-    autoencoder = Autoencoder(blocks_of(run.model)[: run.settings["encoder_blocks"]])
+    example = as_inputs(as_tensor(images[:1])).to(run.hardware.device)
+    autoencoder = Autoencoder(blocks_of(run.model)[: run.settings["encoder_blocks"]], example)
     autoencoder = deepcopy(autoencoder)  # unfrozen training has moved the run's own blocks since
     autoencoder.load_state_dict(run.extras)
     redrawn = outputs_of(run.hardware.place(autoencoder), as_tensor(images), run.hardware)

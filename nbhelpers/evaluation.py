@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -41,10 +41,21 @@ def evaluating(model: nn.Module) -> Iterator[None]:
             module.training = mode
 
 
+def batch_size_for(size: Sequence[int]) -> int:
+    """How many images of this height and width fit the processor's cache."""
+    return max(1, _PIXELS_AT_ONCE // math.prod(size))
+
+
+def shrunk(images: np.ndarray, grid: int) -> Tensor:
+    """Each image as `grid` × `grid` means, from 0 to 1."""
+    batches = as_tensor(images).split(batch_size_for(images.shape[1:3]))
+    return torch.cat([F.adaptive_avg_pool2d(as_inputs(batch), grid) for batch in batches])
+
+
 @torch.no_grad()
 def outputs_of(model: nn.Module, inputs: Tensor, hardware: Hardware) -> Tensor:
     """The model's float32 outputs, on its device, computed a cache-sized batch at a time."""
-    size = max(1, _PIXELS_AT_ONCE // math.prod(inputs.shape[2:]))
+    size = batch_size_for(inputs.shape[2:])
     outputs = None
     with evaluating(model), hardware.forward_pass():
         for start in range(0, len(inputs), size):

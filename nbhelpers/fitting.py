@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from typing import Any
@@ -14,17 +14,19 @@ from torch import nn
 from nbhelpers import checks, store
 from nbhelpers.checks import InputError
 from nbhelpers.data.task import Task
+from nbhelpers.defaults import method_for
 from nbhelpers.evaluation import (
     SCORE_COLUMNS,
     as_tensor,
     group_counts,
     logits_of,
-    outputs_of,
     score,
 )
 from nbhelpers.hardware import Hardware, cpu_threads
 from nbhelpers.methods import Method, method_class
 from nbhelpers.models import simple_cnn
+from nbhelpers.own_models import Preprocess, check_outputs, name_of, own_model
+from nbhelpers.pipeline import has_preprocess
 from nbhelpers.run import Run
 from nbhelpers.training import Trainer
 
@@ -38,6 +40,8 @@ def fit(
     *,
     seed: int = 0,
     model: nn.Module | None = None,
+    preprocess: Preprocess | None = None,
+    blocks: Sequence[str] | None = None,
     device: str | None = None,
     precision: str | None = None,
     cache: bool = True,
@@ -47,24 +51,22 @@ def fit(
     """Train `method` on `task` and score it, or fetch the same run from the store.
 
     `options` are `epochs`, `batch_size`, `lr`, `anneal`, `width` and the method's own.
-    A `model` of your own is copied, and takes N × channels × height × width floats from 0 to 1.
+    A `model` of your own is copied, and takes N × channels × height × width floats from 0 to 1,
+    after `preprocess` if given. `blocks` names the modules to sieve, penalise or freeze.
     """
-    if not isinstance(task, Task):
-        raise InputError(
-            f"task must come from nh.overlay_task or nh.Task.from_arrays, not be a {type(task)}."
-        )
-    check_model(model, options)
+    check_task(task)
+    model = own_model(model, preprocess, blocks)
     checks.choice("cache", cache, [True, False])
-    chosen = method_class(method)(**options)
+    chosen = method_for(task, model, method_class(method), options)
     hardware = Hardware.pick(device, precision)
     return fit_method(task, chosen, checks.seed(seed), model, hardware, cache, progress)
 
 
-def check_model(model: nn.Module | None, options: dict[str, Any]) -> None:
-    if model is not None and not isinstance(model, nn.Module):
-        raise InputError(f"model must be a torch.nn.Module, not {model!r}.")
-    if model is not None and "width" in options:
-        raise InputError("width sizes the built-in network; leave it out when you pass model=.")
+def check_task(task: Task) -> None:
+    if not isinstance(task, Task):
+        raise InputError(
+            f"task must come from nh.overlay_task or nh.Task.from_..., not be a {type(task)}."
+        )
 
 
 def describe(task: Task, method: Method, model: nn.Module | None) -> dict[str, Any]:
@@ -72,7 +74,7 @@ def describe(task: Task, method: Method, model: nn.Module | None) -> dict[str, A
     return task.about | {
         "classes": len(task.classes),
         "train_size": len(task.train),
-        "model": "simple_cnn" if model is None else type(model).__name__,
+        "model": "simple_cnn" if model is None else name_of(model),
         "trained_with": method.trained_with,
         "tuned_with": method.tuned_with,
     }
@@ -117,22 +119,22 @@ def _train(
     task: Task,
     method: Method,
     seed: int,
-    own_model: nn.Module | None,
+    given: nn.Module | None,
     hardware: Hardware,
     progress: bool,
 ) -> Run:
     started = time.perf_counter()
     image_shape = list(task.train.images.shape[1:])
-    if own_model is None:
+    if given is None:
         model: nn.Module = simple_cnn(len(task.classes), image_shape[-1], method.width)
     else:
-        model = deepcopy(own_model)
-        _check_outputs(hardware.place(model), task, hardware)
+        model = deepcopy(given)
+        check_outputs(hardware.place(model), task, hardware)
     label = method.name if progress else None
     trainer = Trainer(model, task, hardware, method.batch_size, seed, label)
     method.train(trainer)
     model = trainer.model.eval()
-    if own_model is None:
+    if given is None:
         model.requires_grad_()  # freezing ends with the run, as it does for a loaded one
 
     scores = dict.fromkeys(SCORE_COLUMNS, math.nan)
@@ -151,7 +153,7 @@ def _train(
             correct = predictions[name].numpy() == split.targets
             counts[name] = [table.tolist() for table in group_counts(correct, split, task)]
 
-    about = describe(task, method, own_model) | {
+    about = describe(task, method, given) | {
         "device": hardware.device.type,
         "hardware": hardware.name(),
         "precision": hardware.precision,
@@ -159,6 +161,10 @@ def _train(
         "torch": str(torch.__version__),
         "seconds": round(time.perf_counter() - started, 2),
     }
+    if task.made_splits:
+        about["train_digest"] = task.train.digest  # tells an audit which images the run has seen
+    if has_preprocess(model):
+        about["preprocessed"] = True
     return Run(
         method=method.name,
         seed=seed,
@@ -174,12 +180,3 @@ def _train(
         predictions=predictions,
         extras={name: tensor.cpu() for name, tensor in trainer.extras.items()},
     )
-
-
-def _check_outputs(model: nn.Module, task: Task, hardware: Hardware) -> None:
-    shape = outputs_of(model, as_tensor(task.train.images[:2]), hardware).shape[1:]
-    if shape != (len(task.classes),):
-        raise InputError(
-            f"The model gives outputs of shape {tuple(shape)} an image; "
-            f"the task needs one logit for each of its {len(task.classes)} classes."
-        )

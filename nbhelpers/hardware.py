@@ -14,6 +14,11 @@ import torch
 from nbhelpers import checks, kernels
 from nbhelpers.checks import InputError
 
+_ANY_LAYOUT = (
+    *("nbhelpers.", "torch.nn.", "torchvision.transforms.", "torchvision.models.resnet"),
+    *("timm.layers.", "timm.models.resnet"),
+)
+
 
 @dataclass(frozen=True)
 class Hardware:
@@ -36,7 +41,12 @@ class Hardware:
         return cls(chosen, checks.choice("precision", precision, ["float32", "bfloat16"]))
 
     def place(self, module: torch.nn.Module) -> torch.nn.Module:
-        return module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        """Channels-last is faster, but breaks the `x.view(...)` of many hand-written models."""
+        if all(type(part).__module__.startswith(_ANY_LAYOUT) for part in module.modules()):
+            return module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if _contiguous not in module._forward_pre_hooks.values():
+            module.register_forward_pre_hook(_contiguous)
+        return module.to(self.device)
 
     @contextmanager
     def forward_pass(self) -> Iterator[None]:
@@ -55,6 +65,10 @@ class Hardware:
         model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
         processor = model[1] if model else platform.processor() or platform.machine()
         return f"{processor} ({torch.backends.cpu.get_cpu_capability()})"
+
+
+def _contiguous(_module: torch.nn.Module, inputs: tuple[torch.Tensor, ...]) -> torch.Tensor:
+    return inputs[0].contiguous()
 
 
 def _has_bfloat16(device: torch.device) -> bool:

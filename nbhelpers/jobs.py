@@ -65,8 +65,8 @@ class Job:
     def build_task(self) -> Task:
         if isinstance(self.task, Task):
             return self.task
-        about = describe_overlay(**self.task)
-        return _overlay(tuple(about.pop("task").split("+")), seed=self.seed, **about)
+        hashable = {k: tuple(v) if _is_list(v) else v for k, v in self.task.items()}
+        return _overlay(seed=self.seed, **hashable)
 
     def run(
         self, device: str | None, precision: str | None, threads: int | None, cache: bool
@@ -102,6 +102,10 @@ class Job:
 
 # Neighbouring jobs mostly share their task; keeping more than one would only cost memory.
 _overlay = lru_cache(maxsize=1)(overlay_task)
+
+
+def _is_list(value: Any) -> bool:
+    return np.iterable(value) and not isinstance(value, str)
 
 
 def _cells(run: Run) -> Rows:

@@ -1,13 +1,16 @@
 """The five-block CNN, the sieve's head and the autoencoder's decoder."""
 
+import math
 from collections import OrderedDict
 from collections.abc import Sequence
 from itertools import pairwise
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from nbhelpers import kernels
+from nbhelpers.evaluation import evaluating
 
 WIDTHS = (16, 32, 64, 128, 128)
 
@@ -39,11 +42,6 @@ def simple_cnn(classes: int, channels: int = 3, width: float = 1.0) -> nn.Sequen
     return nn.Sequential(layers)
 
 
-def blocks_of(model: nn.Module) -> list[nn.Module]:
-    """The blocks that methods sieve, penalise or freeze, lowest first."""
-    return [child for child in model.children() if isinstance(child, Block)]
-
-
 def sieve_head(design: str, shape: Sequence[int], classes: int) -> nn.Sequential:
     """A small classifier on features of `shape`: channels, height, width."""
     channels, side = shape[0], min(shape[1:])
@@ -63,12 +61,13 @@ class Autoencoder(nn.Module):
     The decoder is a single linear map: a deep one takes many epochs to draw more than brightness.
     """
 
-    def __init__(self, blocks: Sequence[nn.Module]) -> None:
+    def __init__(self, blocks: Sequence[nn.Module], example: Tensor) -> None:
         super().__init__()
         self.encoder = nn.Sequential(*blocks)
-        convs = [layer for layer in self.encoder.modules() if isinstance(layer, nn.Conv2d)]
-        side = 2 ** len(blocks)
-        patches = nn.Conv2d(convs[-1].out_channels, convs[0].in_channels * side**2, 1)
+        with torch.no_grad(), evaluating(self.encoder):
+            code = self.encoder(example)
+        side = max(math.ceil(example.shape[axis] / code.shape[axis]) for axis in (2, 3))
+        patches = nn.Conv2d(code.shape[1], example.shape[1] * side**2, 1)
         nn.init.zeros_(patches.weight)  # start from plain grey, not from noise to be unlearned
         self.decoder = nn.Sequential(patches, nn.PixelShuffle(side), nn.Sigmoid())
 

@@ -33,10 +33,15 @@ def recorded(study: str) -> Results:
     return Results(runs, *(table[table["run"].isin(runs["run"])] for table in others))
 
 
-def record(jobs: list[Job], workers: Workers, again: bool = False) -> int:
-    """Train the jobs that have no record yet, writing each as it ends. Returns how many failed."""
+def record(
+    jobs: list[Job], workers: Workers, again: bool = False, only_to: str | None = None
+) -> int:
+    """Train the jobs that have no record yet, writing each as it ends. Returns how many failed.
+
+    With `only_to`, a run's row goes to that table, and its other rows nowhere.
+    """
     code = code_version()
-    done = set() if again else set(read_table("runs")["run"])
+    done = set() if again else set(read_table(only_to or "runs")["run"])
     missing: dict[str, Job] = {}
     for job in jobs:
         if job.name not in done:
@@ -49,8 +54,9 @@ def record(jobs: list[Job], workers: Workers, again: bool = False) -> int:
             continue
         runs = new.runs.drop(columns=["error", "from_store", "seconds"])
         new = new._replace(runs=runs.assign(code=code))
+        tables = {only_to: new.runs} if only_to else new._asdict()
         # runs.csv goes last: a run counts as recorded only once its other rows are in place.
-        for name, rows in reversed(new._asdict().items()):
+        for name, rows in reversed(tables.items()):
             old = read_table(name)
             kept = old[old["run"] != new.runs["run"].iloc[0]]
             write_table(name, pd.concat([kept, rows]) if len(kept) else rows)

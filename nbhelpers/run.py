@@ -5,6 +5,7 @@ import json
 import math
 import shutil
 import uuid
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -20,6 +21,8 @@ from nbhelpers.data.arrays import as_images
 from nbhelpers.evaluation import as_tensor, logits_of
 from nbhelpers.hardware import Hardware, cpu_threads
 from nbhelpers.models import simple_cnn
+from nbhelpers.own_models import Preprocess, own_model
+from nbhelpers.pipeline import has_preprocess, with_saved_layers
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -85,8 +88,8 @@ class Run:
         """Write `run.json` and `weights.safetensors` to a new folder: all of it, or nothing."""
         from safetensors.torch import save
 
-        folder = Path(folder).expanduser()
-        if folder.exists():
+        folder = Path(folder).expanduser().absolute()
+        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             raise FileExistsError(f"{folder} exists already; save the run to a new folder.")
         groups = {"model": self.model.state_dict()}
         groups |= {"predictions": self.predictions, "extras": self.extras}
@@ -105,6 +108,8 @@ class Run:
         try:
             (partial / "weights.safetensors").write_bytes(weights)
             (partial / "run.json").write_text(json.dumps(content, indent=1), encoding="utf-8")
+            with suppress(FileNotFoundError):
+                folder.rmdir()  # an empty one may stand in the way
             partial.rename(folder)
         finally:
             shutil.rmtree(partial, ignore_errors=True)
@@ -114,8 +119,13 @@ class DamagedRunError(InputError):
     pass
 
 
-def load(folder: str | Path, model: nn.Module | None = None, device: str | None = None) -> Run:
-    """Open a saved run. One that was trained on your own model needs that `model` again."""
+def load(
+    folder: str | Path,
+    model: nn.Module | None = None,
+    device: str | None = None,
+    preprocess: Preprocess | None = None,
+) -> Run:
+    """Open a saved run. One trained on your own `model` needs it, and any `preprocess`, again."""
     from safetensors.torch import load as load_tensors
 
     folder = Path(folder).expanduser()
@@ -124,7 +134,7 @@ def load(folder: str | Path, model: nn.Module | None = None, device: str | None 
     for key, tensor in load_tensors(weights).items():
         group, name = key.split("/", 1)
         groups[group][name] = tensor
-    if model is not None:
+    if (model := own_model(model, preprocess)) is not None:
         model = deepcopy(model)
     elif record["about"]["model"] == "simple_cnn":
         with torch.random.fork_rng(devices=[]):
@@ -132,6 +142,10 @@ def load(folder: str | Path, model: nn.Module | None = None, device: str | None 
             model = simple_cnn(*sizes)
     else:
         raise InputError(f"This run trained a {record['about']['model']}; pass one as model=.")
+    if record["about"].get("preprocessed", False) != has_preprocess(model):
+        done = "without" if has_preprocess(model) else "with"
+        raise InputError(f"This run was trained {done} preprocess=; load it in the same way.")
+    model = with_saved_layers(model, groups["model"])
     try:
         model.load_state_dict(groups["model"])
     except RuntimeError as error:

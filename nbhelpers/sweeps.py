@@ -1,7 +1,8 @@
 """`sweep`: a grid of tasks, methods, settings and seeds, as one tidy table."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from inspect import signature
 from itertools import product
 from typing import Any
 
@@ -13,9 +14,10 @@ from nbhelpers import checks
 from nbhelpers.checks import InputError
 from nbhelpers.data.overlay import describe_overlay
 from nbhelpers.data.task import Task
-from nbhelpers.fitting import check_model
+from nbhelpers.defaults import method_for
 from nbhelpers.jobs import Job, Results
-from nbhelpers.methods import Method, method_class
+from nbhelpers.methods import method_class
+from nbhelpers.own_models import Preprocess, own_model
 from nbhelpers.workers import Workers
 
 MAX_RUNS = 100_000
@@ -29,6 +31,8 @@ def sweep(
     seeds: int | Iterable[int] = 1,
     *,
     model: nn.Module | None = None,
+    preprocess: Preprocess | None = None,
+    blocks: Sequence[str] | None = None,
     **where: Any,
 ) -> pd.DataFrame:
     """One row a run. Finished runs come from the store; a failed one has its `error` filled.
@@ -41,7 +45,7 @@ def sweep(
         checks.choice("sweep argument", name, Workers.__dataclass_fields__)
     tasks = [_checked_task(task) for task in _listed("tasks", tasks)]
     grid = {option: _listed(option, values) for option, values in (settings or {}).items()}
-    check_model(model, grid)
+    model = own_model(model, preprocess, blocks)
     kinds = [method_class(name) for name in _listed("methods", methods)]
     known = dict.fromkeys(option for kind in kinds for option in kind().settings)
     for option in grid:
@@ -54,15 +58,15 @@ def sweep(
     if size > MAX_RUNS:
         raise InputError(f"This sweep has {size:,} runs; the limit is {MAX_RUNS:,}.")
 
-    variants: list[tuple[Method, dict[str, Any]]] = []
-    for kind, own in grids.items():
-        for values in product(*own.values()):
-            method = kind(**dict(zip(own, values, strict=True)))
-            variants.append((method, {option: method.settings[option] for option in own}))
-    jobs = [
-        Job(task, method, seed, columns, model)
-        for task, seed, (method, columns) in product(tasks, seeds, variants)
-    ]
+    jobs = []
+    for task in tasks:
+        variants = [
+            (method_for(task, model, kind, dict(zip(own, values, strict=True))), own)
+            for kind, own in grids.items()
+            for values in product(*own.values())
+        ]
+        for seed, (method, own) in product(seeds, variants):
+            jobs.append(Job(task, method, seed, {o: method.settings[o] for o in own}, model))
     table = run_jobs(list({job.name: job for job in jobs}.values()), Workers(**where)).runs
     first = ["method", *grid, "seed"]
     return table[first + [column for column in table if column not in first]]
@@ -86,6 +90,6 @@ def _checked_task(task: Any) -> TaskOrSettings:
     if not isinstance(task, dict):
         raise InputError(f"A task is a Task or a dict such as {{'alpha': 0.3}}, not {task!r}.")
     for name in task:
-        checks.choice("task setting", name, ["classes", "alpha", "data", "conflicting_share"])
+        checks.choice("task setting", name, signature(describe_overlay).parameters)
     describe_overlay(**task)
     return task

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,11 +10,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from nbhelpers.blocks import blocks_of, recording
 from nbhelpers.checks import InputError
 from nbhelpers.data.task import Task
 from nbhelpers.evaluation import as_inputs, as_tensor, logits_of, outputs_of, score
 from nbhelpers.hardware import Hardware
-from nbhelpers.models import blocks_of
 from nbhelpers.progress import progress_bar
 
 WATCHED_IMAGES = 2000  # validation images scored for the history; the final scores use all
@@ -85,38 +85,58 @@ class Trainer:
         label: str | None = None,  # of the progress bar; None for no bar
     ) -> None:
         self.task, self.hardware, self.batch_size, self.label = task, hardware, batch_size, label
-        self.model = hardware.place(model)
-        self.blocks = dict(enumerate(blocks_of(model), 1))
+        self.use(model)
         self.history: list[dict[str, Any]] = []
         self.extras: dict[str, Tensor] = {}  # tensors that a method wants kept with the run
         self.steps_an_epoch = _steps_an_epoch(len(task.train), batch_size)
         self.order = torch.Generator().manual_seed(seed)
         self.targets = torch.tensor(task.train.targets).to(hardware.device)
         self.watched = None if task.val is None else task.val.sample(WATCHED_IMAGES)
-        # What is still to be computed at each step, and its inputs: `freeze` moves both up.
-        self.network = self.model
         self.inputs = as_tensor(task.train.images).to(hardware.device)
         self.watched_inputs = None
         if self.watched is not None:
             self.watched_inputs = as_tensor(self.watched.images).to(hardware.device)
         self.frozen: list[nn.Module] = []
+        self.row_weights: Tensor | None = None  # if set, epochs draw rows in these proportions
 
-    def adam(self, modules: Iterable[nn.Module], lr: float, anneal: bool) -> torch.optim.Adam:
+    def use(self, model: nn.Module) -> None:
+        self.model = self.hardware.place(model)
+        self.blocks = dict(enumerate(blocks_of(model), 1))
+        self.network = self.model  # what each step computes: `freeze` moves it and `inputs` up
+
+    def spare(self) -> "Trainer":
+        """A trainer for a copy of the model as it is now, for methods that train a helper."""
+        seed = self.order.initial_seed() + 1
+        return Trainer(
+            deepcopy(self.model), self.task, self.hardware, self.batch_size, seed, self.label
+        )
+
+    def adam(
+        self, modules: Iterable[nn.Module], lr: float, anneal: bool, momentum: float = 0.9
+    ) -> torch.optim.Adam:
         """With `anneal`, the rate falls to zero along a cosine."""
         parameters = [p for module in modules for p in module.parameters() if p.requires_grad]
         group = {"params": parameters, "initial_lr": lr, "anneal": anneal}
-        return torch.optim.Adam([group], lr, fused=True)
+        return torch.optim.Adam([group], lr, betas=(momentum, 0.999), fused=True)
 
     def lowest_blocks(self, count: int) -> list[nn.Module]:
         if count > len(self.blocks):
             raise InputError(
                 f"This method needs {count} blocks, but the model has {len(self.blocks)} "
-                "(children of type nbhelpers.models.Block)."
+                'to work on. Name its modules, lowest first: blocks=["layer1", "layer2"].'
             )
         return list(self.blocks.values())[:count]
 
+    def check_learning(self, depth: int) -> None:
+        """Sieving or penalising a block that cannot change would silently do nothing."""
+        if not any(p.requires_grad for p in self.lowest_blocks(depth)[-1].parameters()):
+            raise InputError(
+                f"Block {depth} is frozen or has no weights, so this method cannot act on it. "
+                "Choose another block, or with ssa pass freeze=False."
+            )
+
     def feature_shapes(self) -> dict[int, torch.Size]:
-        with self._recording_features() as features:
+        with recording(self.blocks) as features:
             outputs_of(self.model, as_tensor(self.task.train.images[:2]), self.hardware)
         return {depth: feature.shape[1:] for depth, feature in features.items()}
 
@@ -143,9 +163,7 @@ class Trainer:
             block.eval()
         with progress_bar(total, self.label or "", show=self.label is not None) as bar:
             for epoch in range(1, epochs + 1):
-                batches = shuffled_batches(
-                    len(self.inputs), self.batch_size, self.order, self.hardware.device
-                )
+                batches = self._batches(self.order)
                 # Summed on the device and read once an epoch, so that no step waits for it.
                 main_loss, any_loss = torch.zeros(2, device=self.hardware.device)
                 for rows in batches:
@@ -178,6 +196,10 @@ class Trainer:
         logits = logits_of(self.network, self.watched_inputs, self.hardware)
         return {f"val_{k}": v for k, v in score(logits, self.watched, self.task).items()}
 
+    def mistakes(self) -> Tensor:
+        """For each training image, whether the model gets it wrong."""
+        return logits_of(self.network, self.inputs, self.hardware).argmax(1) != self.targets.cpu()
+
     @torch.no_grad()
     def recompute_norms(self, network: nn.Module) -> None:
         """Running statistics trail the weights, which makes a short run look worse than it is."""
@@ -185,8 +207,7 @@ class Trainer:
         if not norms:
             return
         momenta = [norm.momentum for norm in norms]
-        same_rows = torch.Generator().manual_seed(0)
-        batches = shuffled_batches(len(self.inputs), self.batch_size, same_rows, self.inputs.device)
+        batches = self._batches(torch.Generator().manual_seed(0))
         with self.hardware.forward_pass():
             for seen, rows in enumerate(batches[: math.ceil(NORM_IMAGES / self.batch_size)], 1):
                 for norm in norms:
@@ -195,27 +216,19 @@ class Trainer:
         for norm, momentum in zip(norms, momenta, strict=True):
             norm.momentum = momentum
 
+    def _batches(self, order: torch.Generator) -> list[Tensor]:
+        count, device = len(self.inputs), self.inputs.device
+        if self.row_weights is None:
+            return shuffled_batches(count, self.batch_size, order, device)
+        rows = torch.multinomial(self.row_weights, count, replacement=True, generator=order)
+        return list(rows.to(device).tensor_split(self.steps_an_epoch))
+
     def _inputs_at(self, rows: Tensor) -> Tensor:
         # Selecting in memory order copies whole images and keeps them channels-last.
         return as_inputs(self.inputs.permute(0, 2, 3, 1).index_select(0, rows).permute(0, 3, 1, 2))
 
     def forward(self, network: nn.Module, rows: Tensor, step: int = 0) -> Batch:
         inputs = self._inputs_at(rows)
-        with self._recording_features() as features:
+        with recording(self.blocks) as features:
             outputs = network(inputs)
         return Batch(step, rows, inputs, self.targets[rows], outputs, features)
-
-    @contextmanager
-    def _recording_features(self) -> Iterator[dict[int, Tensor]]:
-        features: dict[int, Tensor] = {}
-        depths = {block: depth for depth, block in self.blocks.items()}
-
-        def record(block: nn.Module, _inputs: Any, output: Tensor) -> None:
-            features[depths[block]] = output
-
-        hooks = [block.register_forward_hook(record) for block in depths]
-        try:
-            yield features
-        finally:
-            for hook in hooks:
-                hook.remove()

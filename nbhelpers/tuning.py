@@ -1,6 +1,7 @@
-"""The search behind each default: eight candidates a method, on validation data alone."""
+"""The search behind each default: a few candidates a method, on validation data alone."""
 
 from dataclasses import replace
+from functools import cache
 from itertools import product
 from typing import Any
 
@@ -9,25 +10,23 @@ import pandas as pd
 from nbhelpers import checks
 from nbhelpers.comparison import compare
 from nbhelpers.data.overlay import overlay_task
+from nbhelpers.data.task import Task
 from nbhelpers.jobs import Job
 from nbhelpers.methods import method_class
-from nbhelpers.records import code_version, read_table, write_table
-from nbhelpers.sweeps import run_jobs
-from nbhelpers.workers import Workers
 
 SEEDS = (101, 102)  # apart from the seeds that are reported
 MIN_ALIGNED = 75  # a default must still be a usable classifier
 
-# Both sieves choose from the same heads and schedules.
+# Both sieves choose from the same depths and schedules.
 _SIEVES: list[dict[str, Any]] = [
-    {"head": "conv", "forget_every": 1, "forget_lr": 0.01, "lr": 1e-3},
-    {"head": "conv", "forget_every": 3, "forget_lr": 0.03, "lr": 5e-4},
-    {"head": "conv", "forget_every": 3, "forget_lr": 0.06, "lr": 5e-4},
-    {"head": "pooled", "forget_every": 2, "forget_lr": 0.02, "lr": 5e-4},
-    {"head": "pooled", "forget_every": 3, "forget_lr": 0.03, "lr": 1e-3},
-    {"head": "pooled", "forget_every": 3, "forget_lr": 0.06, "lr": 5e-4},
-    {"head": "conv", "forget_every": 3, "forget_lr": 0.02, "lr": 1e-3},
-    {"head": "conv", "forget_every": 2, "forget_lr": 0.06, "lr": 5e-4},
+    {"forget_every": 1, "forget_lr": 0.008, "lr": 1e-3, "sieve_momentum": 0},
+    {"forget_every": 1, "forget_lr": 0.01, "lr": 2e-3, "sieve_momentum": 0},
+    {"forget_every": 1, "forget_lr": 0.02, "lr": 1e-3, "sieve_momentum": 0},
+    {"forget_every": 1, "forget_lr": 0.01, "lr": 1e-3, "sieve_momentum": 0},
+    {"forget_every": 1, "forget_lr": 0.02, "lr": 2e-3, "sieve_momentum": 0},
+    {"forget_every": 2, "forget_lr": 0.03, "lr": 1e-3, "sieve_momentum": 0},
+    {"forget_every": 1, "forget_lr": 0.005, "lr": 5e-4, "sieve_momentum": 0},
+    {"forget_every": 3, "forget_lr": 0.02, "lr": 1e-3, "sieve_momentum": 0.9},
 ]
 
 
@@ -40,36 +39,36 @@ def _grid(**values: list[Any]) -> list[dict[str, Any]]:
 
 
 CANDIDATES = {
-    "weighted_sieve": _sieves("decay", [1, 0.8, 0.5, 0.8, 0.8, 0.5, 1, 0.5]),
-    "feature_sieve": _sieves("head_after", [3, 3, 3, 3, 3, 2, 3, 2]),
+    "weighted_sieve": _sieves("sieved_blocks", [3, 3, 2, 2, 2, 2, 2, 3]),
+    "feature_sieve": _sieves("head_after", [3, 3, 2, 2, 2, 2, 2, 3]),
     "correlation": _grid(penalised_blocks=[range(1, n + 1) for n in (2, 3, 4, 5)], lr=[1e-3, 5e-4]),
     "ssa": _grid(pretrain_epochs=[2, 4], pretrain_lr=[3e-3, 1e-2], lr=[1e-3, 5e-4]),
     "early_stopped": _grid(batch_size=[32, 64, 128, 256], lr=[1e-3, 5e-4]),
     "random_encoder": _grid(epochs=[4, 8], lr=[3e-4, 1e-3, 3e-3, 1e-2]),
+    # These get half the controls' budget, which can only count against them.
+    "combined": _grid(epochs=[8, 12], lr=[1e-3, 3e-3]),
+    "spectral_decoupling": _grid(logit_penalty=[0.1, 10], lr=[1e-4, 1e-3]),
+    "independence": _grid(information_weight=[60, 120], lr=[1e-3, 3e-3]),
+    "last_layer": _grid(ridge=[0.001, 0.01], epochs=[2, 4]),
+    "jtt": _grid(upweight=[20, 100], epochs=[1, 2]),
+    "group_dro": _grid(group_lr=[0.01, 0.1], epochs=[1, 2]),
 }
+CONFLICTING_SHARE = {"jtt": 0.05, "group_dro": 0.05}  # they cannot train without any
 
 
-def tune(methods: list[str], record: bool = False) -> pd.DataFrame:
-    """One row for each candidate and seed on the two-image task, whose test split is removed.
+def tuning_jobs(methods: list[str]) -> list[Job]:
+    """Each candidate and seed on the two-image task, whose test split is removed."""
 
-    With `record`, only the runs that tuning.csv lacks are trained, and are added to it.
-    """
-    candidates = [
-        method_class(name)(**options)
+    @cache
+    def task(seed: int, share: float) -> Task:
+        return replace(overlay_task(data="full", seed=seed, conflicting_share=share), test=None)
+
+    return [
+        Job(task(seed, CONFLICTING_SHARE.get(name, 0)), method_class(name)(**options), seed)
         for name in methods
         for options in CANDIDATES[checks.choice("method to tune", name, CANDIDATES)]
+        for seed in SEEDS
     ]
-    code = code_version() if record else None
-    tasks = {seed: replace(overlay_task(data="full", seed=seed), test=None) for seed in SEEDS}
-    jobs = [Job(tasks[seed], method, seed) for method, seed in product(candidates, SEEDS)]
-    if not record:
-        return run_jobs(jobs, Workers()).runs
-    table = read_table("tuning")
-    for _, outcome in Workers().run([job for job in jobs if job.name not in set(table["run"])]):
-        row = pd.DataFrame(outcome["runs"]).drop(columns=["from_store", "seconds"], errors="ignore")
-        table = pd.concat([table, row.assign(code=code)], ignore_index=True)
-        write_table("tuning", table)
-    return table[table["method"].isin(methods)]
 
 
 def winners(runs: pd.DataFrame) -> pd.DataFrame:

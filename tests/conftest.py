@@ -35,12 +35,13 @@ def sample():
 
 @pytest.fixture(scope="session")
 def tiny(sample):
-    """Real overlays, few enough to train on in a fraction of a second."""
-    train, val, test = (
-        s.sample(n) for s, n in [(sample.train, 96), (sample.val, 40), (sample.test, 40)]
-    )
+    """Real overlays, few enough to train on in a moment, with all that any method needs."""
+    whole = nh.overlay_task(conflicting_share=0.15)
+    sizes = {"train": 96, "val": 40, "test": 40, "side": 40}
+    train, val, test, side = (getattr(whole, name).sample(size) for name, size in sizes.items())
 
     def arrays(split):
         return split.images, np.array(sample.classes)[split.targets], split.shortcuts
 
-    return nh.Task.from_arrays(*arrays(train), val=arrays(val), test=arrays(test), name="tiny")
+    held_out = {"val": arrays(val), "test": arrays(test), "side": arrays(side)}
+    return nh.Task.from_arrays(*arrays(train), **held_out, name="tiny")

@@ -9,7 +9,7 @@ from PIL import Image
 
 import nbhelpers as nh
 from nbhelpers import folders
-from nbhelpers.data.overlay import overlay
+from nbhelpers.data.shortcuts import overlay
 from nbhelpers.data.sources import CLASSES, load_source
 
 IMAGES = np.zeros((4, 8, 8, 3), np.uint8)

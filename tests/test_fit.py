@@ -43,7 +43,10 @@ def test_a_seed_fixes_the_run_and_leaves_the_global_generator_alone(tiny, method
 def test_every_method_takes_any_image_size_and_predicts_the_users_labels(method, shape):
     images = np.random.default_rng(0).integers(0, 256, (9, *shape), dtype=np.uint8)
     labels = ["007", "NA", "é"] * 3
-    task = nh.Task.from_arrays(images, labels, val=(images, labels))
+    images[1] = images[0]  # under two labels, so that jtt's first model makes a mistake
+    task = nh.Task.from_arrays(
+        images, labels, [0, 0, 0, 1, 1, 1, 2, 2, 2], val=(images, labels), side=(images, labels)
+    )
     run = nh.fit(task, method, epochs=1, batch_size=4, width=0.25)
     assert set(run.predict(images)) <= set(labels)
     assert run.scores["val_accuracy"] == pytest.approx(100 * (run.predict(images) == labels).mean())
@@ -132,7 +135,10 @@ def test_your_own_model_is_trained_as_a_copy(tiny):
         ({"model": "resnet"}, "torch.nn.Module"),
         ({"model": simple_cnn(3)}, "each of its 2 classes"),
         ({"model": simple_cnn(2), "width": 2}, "leave it out"),
-        ({"model": nn.Sequential(simple_cnn(2)), "method": "ssa"}, "the model has 0"),
+        (
+            {"model": nn.Sequential(nn.Flatten(), nn.Linear(3072, 2)), "method": "ssa"},
+            "the model has 0",
+        ),
     ],
 )
 def test_bad_arguments_are_named(tiny, arguments, message):

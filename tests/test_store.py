@@ -60,7 +60,7 @@ def test_the_key_is_the_same_in_another_process():
 
 def test_settings_are_resolved_before_they_are_compared(tiny):
     nh.fit(tiny, epochs=1)
-    assert nh.fit(tiny, epochs=np.int64(1), width=1, batch_size=128, progress=False).from_store
+    assert nh.fit(tiny, epochs=np.int64(1), width=1, lr=0.001, progress=False).from_store
 
 
 @pytest.mark.parametrize("change", [{"seed": 1}, {"lr": 0.002}, {"precision": "bfloat16"}])

@@ -1,7 +1,9 @@
 """A task: images in splits, with their classes and, where known, their shortcut values."""
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -62,6 +64,9 @@ class Task:
     shortcut_values: list[Any] = field(default_factory=list)
     usual: list[int] | None = None  # each class's usual shortcut, if each has one
     about: dict[str, Any] = field(default_factory=dict)  # copied into every result row
+    files: dict[str, list[str]] = field(default_factory=dict)  # by split, for a folder's images
+    made_splits: list[str] = field(default_factory=list)  # those that we cut from the user's data
+    leaks: list[str] = field(default_factory=list)  # related files in different splits
 
     @classmethod
     def from_arrays(
@@ -72,14 +77,17 @@ class Task:
         *,
         val: tuple[ArrayLike, ...] | None = None,
         test: tuple[ArrayLike, ...] | None = None,
+        side: tuple[ArrayLike, ...] | None = None,
         unlabelled: ArrayLike | None = None,
         name: str | None = None,
     ) -> "Task":
         """Train on all of `images` (uint8, N × height × width × channels), which are copied.
 
-        `val` and `test` are `(images, labels)` or `(images, labels, shortcuts)`.
+        `val`, `test` and `side` are `(images, labels)` or `(images, labels, shortcuts)`.
         """
-        given = {"train": (images, labels, shortcuts), "val": val, "test": test}
+        given = {"train": (images, labels, shortcuts), "val": val, "test": test, "side": side}
+        if side is not None and unlabelled is not None:
+            raise InputError("A task takes side images or unlabelled ones, not both.")
         parts = {key: _checked(key, part) for key, part in given.items() if part is not None}
         classes = distinct("classes", [parts["train"][1]])
         if len(classes) < 2:
@@ -110,6 +118,38 @@ class Task:
             _usual_shortcuts(train, len(classes)),
             {"task": name or f"arrays-{train.digest[:8]}", "data": "own"},
         )
+
+    @staticmethod
+    def from_folder(
+        folder: str | Path,
+        metadata: str | Path | None = None,
+        *,
+        columns: Mapping[str, str] | None = None,
+        size: int | tuple[int, int] | None = None,
+        seed: int = 0,
+        progress: bool = True,
+    ) -> "Task":
+        """A sub-folder a class, or a table with file, label and any of shortcut, split and unit.
+
+        `columns` gives the table's own names, such as `{"label": "species"}`. Images are resized
+        to `size`: by default their usual size, up to 128 pixels a side.
+        """
+        from nbhelpers.data.own import folder_task  # with Pillow, pandas and SciPy
+
+        return folder_task(Path(folder).expanduser(), metadata, columns or {}, size, seed, progress)
+
+    @staticmethod
+    def from_dataset(
+        dataset: Any,
+        *,
+        size: int | tuple[int, int] | None = None,
+        seed: int = 0,
+        progress: bool = True,
+    ) -> "Task":
+        """A torch `Dataset` of (image, label) or (image, label, shortcut), read once and split."""
+        from nbhelpers.data.own import dataset_task
+
+        return dataset_task(dataset, size, seed, progress)
 
     def fingerprint(self) -> list[Any]:
         """Everything about the task that a run's result can depend on."""

@@ -2,9 +2,15 @@
 
 from nbhelpers.methods import (  # noqa: F401
     baseline,
+    combined,
     controls,
     correlation,
     feature_sieve,
+    group_dro,
+    independence,
+    jtt,
+    last_layer,
+    spectral_decoupling,
     ssa,
     weighted_sieve,
 )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from itertools import combinations
 from typing import Annotated, Any, ClassVar, Literal, TypeVar, get_args, get_origin, get_type_hints
 
 import torch.nn.functional as F
@@ -17,13 +18,18 @@ BatchSize = Annotated[int, 2, 65_536]
 Depth = Annotated[int, 1, 5]
 Strength = Annotated[float, 0, math.inf]
 
+CONFLICTING_PAIRS = "conflicting validation pairs"
+
 
 class Method:
     """Subclass this and override a step. Each annotated class attribute is an option of `fit`."""
 
-    name: ClassVar[str]
+    name: ClassVar[str] = "unnamed"
     trained_with: ClassVar[str] = "the biased set"
-    tuned_with: ClassVar[str] = "conflicting validation pairs"  # what chose the defaults
+    tuned_with: ClassVar[str] = "nothing"  # what chose the defaults
+    # In "a+b", the method of higher precedence wraps the other and sets their shared defaults.
+    precedence: ClassVar[int | None] = 0  # None: it cannot be joined
+    when_joined: ClassVar[dict[str, Any]] = {}  # defaults that change in "a+b"
 
     epochs: Count = 4
     batch_size: BatchSize = 128
@@ -105,4 +111,25 @@ def method_names() -> list[str]:
 
 
 def method_class(name: str) -> type[Method]:
+    """A registered method, or several joined by "+", such as "ssa+correlation"."""
+    if isinstance(name, str) and "+" in name and name not in _METHODS:
+        return _joined([method_class(part.strip()) for part in name.split("+")])
     return _METHODS[checks.choice("method", name, method_names())]
+
+
+def _joined(parts: list[type[Method]]) -> type[Method]:
+    """Each method's steps call `super()`, so inheriting from all of them runs them all."""
+    for part in parts:
+        if part.precedence is None:
+            raise InputError(f"{part.name} cannot be joined with another method.")
+    for first, second in combinations(parts, 2):
+        if (set(first.__mro__) & set(second.__mro__)) - {Method, object}:
+            raise InputError(f"{first.name} and {second.name} are of one kind; join only one.")
+    parts = sorted(parts, key=lambda part: (-(part.precedence or 0), part.name))
+    members: dict[str, Any] = {"name": "+".join(sorted(part.name for part in parts))}
+    for field in ("trained_with", "tuned_with"):
+        own = sorted({getattr(part, field) for part in parts} - {getattr(Method, field)})
+        members[field] = " and ".join(own) or getattr(Method, field)
+    for part in parts:
+        members |= part.when_joined
+    return type(members["name"], tuple(parts), members)

@@ -8,7 +8,15 @@ from torch.optim import Optimizer
 
 from nbhelpers.checks import InputError
 from nbhelpers.evaluation import headline
-from nbhelpers.methods.base import BatchSize, Count, Depth, Method, Strength, register
+from nbhelpers.methods.base import (
+    CONFLICTING_PAIRS,
+    BatchSize,
+    Count,
+    Depth,
+    Method,
+    Strength,
+    register,
+)
 from nbhelpers.training import Batch, Trainer, Update
 
 CONTROLS = ("early_stopped", "random_encoder")
@@ -17,6 +25,9 @@ CONTROLS = ("early_stopped", "random_encoder")
 @register("random_encoder")
 class RandomEncoder(Method):
     """SSA without the autoencoder: the frozen blocks keep their random weights."""
+
+    tuned_with = CONFLICTING_PAIRS
+    precedence = None
 
     lr: Strength = 3e-3
     encoder_blocks: Depth = 5
@@ -29,6 +40,9 @@ class RandomEncoder(Method):
 @register("early_stopped")
 class EarlyStopped(Method):
     """The baseline at the step and rate that score best on validation images."""
+
+    tuned_with = CONFLICTING_PAIRS
+    precedence = None
 
     epochs: Count = 1
     batch_size: BatchSize = 32

@@ -5,7 +5,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from nbhelpers.methods.base import Depth, Method, Strength, register
+from nbhelpers.methods.base import CONFLICTING_PAIRS, Depth, Method, Strength, register
 from nbhelpers.training import Batch, Trainer
 
 MIN_VARIANCE = 1e-6  # a dead channel then correlates with nothing, instead of giving 0 / 0
@@ -37,6 +37,8 @@ def mean_correlation(features: Tensor, statistic: str = "correlation") -> Tensor
 
 @register("correlation")
 class Correlation(Method):
+    tuned_with = CONFLICTING_PAIRS
+
     lr: Strength = 5e-4
     penalised_blocks: list[Depth] = [1, 2, 3, 4, 5]
     penalty_weight: Strength = 100.0
@@ -44,7 +46,8 @@ class Correlation(Method):
 
     def prepare(self, trainer: Trainer) -> None:
         super().prepare(trainer)
-        trainer.lowest_blocks(max(self.penalised_blocks))  # fails now if the model has too few
+        for depth in self.penalised_blocks:
+            trainer.check_learning(depth)
 
     def loss(self, batch: Batch) -> Tensor:
         penalised = [batch.features[depth] for depth in self.penalised_blocks]

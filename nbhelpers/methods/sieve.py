@@ -1,12 +1,12 @@
 """What both sieves share: a head reads the label from a block, and blocks learn to hide it."""
 
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from nbhelpers.methods.base import Count, Method, Strength
+from nbhelpers.methods.base import CONFLICTING_PAIRS, Count, Method, Strength
 from nbhelpers.models import sieve_head
 from nbhelpers.training import Batch, Trainer, Update
 
@@ -27,21 +27,27 @@ class Sieve(NamedTuple):
 
 
 class SieveMethod(Method):
+    tuned_with = CONFLICTING_PAIRS
+    precedence = 1
+
     epochs: Count = 6
     head: Literal["conv", "pooled", "linear"] = "conv"
     head_lr: Strength = 1e-2
     forget_lr: Strength = 0.02
     forget_every: Count = 3
     forget_loss: Literal["cross_entropy", "bce"] = "cross_entropy"
+    # Of the heads and of forgetting. With momentum, each side answers the other's earlier moves.
+    sieve_momentum: Annotated[float, 0, 0.99] = 0.0
 
     sieves: list[Sieve]
 
     def attach(self, trainer: Trainer, depth: int, reach: list[nn.Module], weight: float) -> Sieve:
+        trainer.check_learning(depth)
         shape, classes = trainer.feature_shapes()[depth], len(trainer.task.classes)
         head = trainer.hardware.place(sieve_head(self.head, shape, classes))
-        learn = trainer.adam([head], self.head_lr, anneal=False)
+        learn = trainer.adam([head], self.head_lr, anneal=False, momentum=self.sieve_momentum)
         # Adam divides out any constant factor of a loss, so the weight scales the step instead.
-        forget = trainer.adam(reach, weight * self.forget_lr, self.anneal)
+        forget = trainer.adam(reach, weight * self.forget_lr, self.anneal, self.sieve_momentum)
         return Sieve(depth, head, learn, forget)
 
     def side_updates(self, batch: Batch) -> list[Update]:

@@ -2,13 +2,18 @@
 
 import torch.nn.functional as F
 
-from nbhelpers.methods.base import Count, Depth, Method, Strength, register
+from nbhelpers.blocks import check_chain
+from nbhelpers.evaluation import as_inputs
+from nbhelpers.methods.base import CONFLICTING_PAIRS, Count, Depth, Method, Strength, register
 from nbhelpers.models import Autoencoder
 from nbhelpers.training import Batch, Trainer, Update
 
 
 @register("ssa")
 class SelfSupervisedAugmentation(Method):
+    tuned_with = CONFLICTING_PAIRS
+    when_joined = {"freeze": False}  # frozen blocks would leave the others nothing to act on
+
     lr: Strength = 5e-4
     encoder_blocks: Depth = 5
     pretrain_epochs: Count = 2
@@ -17,7 +22,9 @@ class SelfSupervisedAugmentation(Method):
 
     def prepare(self, trainer: Trainer) -> None:
         encoder = trainer.lowest_blocks(self.encoder_blocks)
-        autoencoder = trainer.hardware.place(Autoencoder(encoder))
+        example = as_inputs(trainer.inputs[:2])
+        check_chain(trainer.model, encoder, example)
+        autoencoder = trainer.hardware.place(Autoencoder(encoder, example))
         optimizer = trainer.adam([autoencoder], self.pretrain_lr, self.anneal)
 
         def redraw(batch: Batch) -> list[Update]:

@@ -1,0 +1,43 @@
+"""A folder of real photos with a planted shortcut, for trying the audit."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from nbhelpers.data.overlay import overlay_task
+
+SCANNERS = np.array(["old scanner", "new scanner"])
+
+
+def write_demo(
+    folder: Path,
+    aligned: float = 0.95,
+    planted: bool = True,
+    seed: int = 0,
+    data: str = "sample",
+    classes: tuple[str, str] = ("airplane", "bird"),
+) -> Path:
+    """Most photos of the second class come from a scanner that leaves a dark line somewhere.
+
+    Without `planted`, the table names the same scanners but no image has a line.
+    """
+    source = overlay_task(classes, data=data, seed=seed, shortcut="none")
+    splits = [split for split in (source.train, source.side) if split is not None]
+    images = np.concatenate([split.images for split in splits])
+    targets = np.concatenate([split.targets for split in splits])
+    rng = np.random.default_rng(seed)
+    scanners = targets ^ (rng.permutation(len(targets)) >= aligned * len(targets))
+    marked = np.flatnonzero(scanners & planted)
+    images[marked, :, rng.integers(32, size=len(marked))] //= 3
+
+    labels = np.array(classes)[targets]
+    files = [f"{label}/{row:05}.png" for row, label in enumerate(labels)]
+    for label in classes:
+        (folder / label).mkdir(parents=True, exist_ok=True)
+    for file, image in zip(files, images, strict=True):
+        Image.fromarray(image).save(folder / file)
+    table = pd.DataFrame({"file": files, "label": labels, "shortcut": SCANNERS[scanners]})
+    table.to_csv(folder / "metadata.csv", index=False)
+    return folder

@@ -1,0 +1,45 @@
+"""The defaults suit the built-in network and thousands of images. This adapts them to others."""
+
+from typing import Any
+
+from torch import nn
+
+from nbhelpers.blocks import blocks_of
+from nbhelpers.checks import InputError
+from nbhelpers.data.task import Task
+from nbhelpers.methods import Method
+from nbhelpers.own_models import is_trained
+
+FINE_TUNING = {"lr": 0.2, "forget_lr": 0.01, "pretrain_lr": 0.01}  # factors for a trained model
+MIN_STEPS_AN_EPOCH, MIN_BATCH = 12, 16
+MAX_BATCH_PIXELS = 32 * 224 * 224
+
+
+def method_for(
+    task: Task | dict[str, Any],
+    model: nn.Module | None,
+    kind: type[Method],
+    options: dict[str, Any],
+) -> Method:
+    """`options` always win."""
+    defaults, adapted = kind().settings, {}
+    if isinstance(task, Task) and task.about.get("data") == "own":
+        count, height, width, _ = task.train.images.shape
+        fitting = min(count // MIN_STEPS_AN_EPOCH, MAX_BATCH_PIXELS // (height * width))
+        adapted["batch_size"] = min(defaults["batch_size"], max(fitting, MIN_BATCH))
+    if model is not None:
+        if "width" in options:
+            raise InputError("width sizes the built-in network; leave it out when you pass model=.")
+        if is_trained(model):
+            adapted |= {o: defaults[o] * by for o, by in FINE_TUNING.items() if o in defaults}
+        if blocks := len(blocks_of(model)):
+            adapted |= _within(blocks, defaults)
+    return kind(**adapted | options)
+
+
+def _within(blocks: int, defaults: dict[str, Any]) -> dict[str, Any]:
+    depths = ("head_after", "sieved_blocks", "encoder_blocks")
+    lowered = {option: min(defaults[option], blocks) for option in depths if option in defaults}
+    if "penalised_blocks" in defaults:
+        lowered["penalised_blocks"] = sorted({min(d, blocks) for d in defaults["penalised_blocks"]})
+    return lowered

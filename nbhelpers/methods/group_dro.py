@@ -1,0 +1,42 @@
+"""Group DRO (Sagawa et al., Algorithm 1): lower the loss of the worst (class, shortcut) group."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from nbhelpers.checks import InputError
+from nbhelpers.methods.base import CONFLICTING_PAIRS, Method, Strength, register
+from nbhelpers.training import Batch, Trainer
+
+
+@register("group_dro")
+class GroupDRO(Method):
+    trained_with = "group labels"
+    tuned_with = CONFLICTING_PAIRS
+    precedence = -1  # it replaces the cross-entropy, to which other methods add
+
+    group_lr: Strength = 0.01  # η: how fast weight moves to the groups with the highest loss
+
+    def prepare(self, trainer: Trainer) -> None:
+        train = trainer.task.train
+        if train.shortcuts is None:
+            raise InputError("group_dro needs a shortcut label for each training image.")
+        pairs = torch.tensor(train.targets * len(trainer.task.shortcut_values) + train.shortcuts)
+        _, groups, sizes = pairs.unique(return_inverse=True, return_counts=True)
+        if len(sizes) == len(trainer.task.classes):
+            raise InputError(
+                "group_dro needs conflicting training images, "
+                "but here each class has only one shortcut value."
+            )
+        trainer.row_weights = 1 / sizes[groups]  # every group is drawn equally often
+        self.groups = groups.to(trainer.hardware.device)
+        self.log_q = torch.zeros(len(sizes), device=trainer.hardware.device)
+        super().prepare(trainer)
+
+    def loss(self, batch: Batch) -> Tensor:
+        losses = F.cross_entropy(batch.outputs, batch.targets, reduction="none")
+        groups, zeros = self.groups[batch.rows], torch.zeros_like(self.log_q)
+        counts = zeros.index_add(0, groups, torch.ones_like(losses))
+        group_losses = zeros.index_add(0, groups, losses) / counts.clamp_min(1)
+        self.log_q += self.group_lr * group_losses.detach()  # q ← q · exp(η · loss)
+        return (self.log_q.softmax(0) * group_losses).sum()

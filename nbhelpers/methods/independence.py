@@ -1,0 +1,55 @@
+"""On unlabelled images, answer independently of a biased model.
+
+The penalty is that of DivDis (Lee et al.); training one model after the other is from D-BAT
+(Pagliardini et al.). It assumes that the shortcut does not predict the class on those images.
+"""
+
+from typing import Annotated
+
+import torch
+from torch import Tensor
+
+from nbhelpers.checks import InputError
+from nbhelpers.evaluation import as_inputs, as_tensor, outputs_of
+from nbhelpers.methods.base import CONFLICTING_PAIRS, Count, Method, Strength, register
+from nbhelpers.training import Batch, Trainer
+
+
+def mutual_information(first: Tensor, second: Tensor) -> Tensor:
+    """Between two models' answers, from their class probabilities on the same images."""
+    joint = (first[:, :, None] * second[:, None, :]).mean(0).clamp_min(1e-12)
+    independent = joint.sum(1, keepdim=True) * joint.sum(0, keepdim=True)
+    return (joint * (joint / independent).log()).sum()
+
+
+@register("independence")
+class Independence(Method):
+    trained_with = "unlabelled images"
+    tuned_with = CONFLICTING_PAIRS
+    precedence = 3
+
+    epochs: Count = 10
+    biased_epochs: Count = 2
+    information_weight: Strength = 10.0
+    shift: Annotated[int, 0, 64] = 4  # pixels; stops the network from memorising these images
+
+    def train(self, trainer: Trainer) -> None:
+        if trainer.task.side is None:
+            raise InputError(
+                "independence needs unlabelled images on which the shortcut does not predict "
+                "the class. Give them to the task as unlabelled=."
+            )
+        biased = trainer.spare()
+        Method(epochs=self.biased_epochs, lr=self.lr).train(biased)
+        self.unlabelled = as_tensor(trainer.task.side.images).to(trainer.hardware.device)
+        self.biased_answers = outputs_of(biased.model, self.unlabelled, biased.hardware).softmax(1)
+        self.trainer = trainer
+        super().train(trainer)
+
+    def loss(self, batch: Batch) -> Tensor:
+        rows = torch.randint(len(self.unlabelled), batch.rows.shape, device=batch.rows.device)
+        moved = torch.randint(-self.shift, self.shift + 1, (2,)).tolist()
+        images = as_inputs(self.unlabelled[rows]).roll(moved, (2, 3))
+        answers = self.trainer.model(images).float().softmax(1)
+        penalty = mutual_information(answers, self.biased_answers[rows])
+        return super().loss(batch) + self.information_weight * penalty

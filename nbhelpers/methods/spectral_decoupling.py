@@ -1,0 +1,17 @@
+"""Spectral decoupling (Pezeshki et al., "Gradient Starvation"): keep the logits small."""
+
+from torch import Tensor
+
+from nbhelpers.methods.base import CONFLICTING_PAIRS, Method, Strength, register
+from nbhelpers.training import Batch
+
+
+@register("spectral_decoupling")
+class SpectralDecoupling(Method):
+    tuned_with = CONFLICTING_PAIRS
+
+    logit_penalty: Strength = 1.0  # λ in cross-entropy + λ/2 ‖logits‖²
+
+    def loss(self, batch: Batch) -> Tensor:
+        squared_norm = batch.outputs.float().square().sum(1).mean()
+        return super().loss(batch) + self.logit_penalty / 2 * squared_norm
