@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Callable
 
+import torch
 from torch import Tensor, nn
 
 from nbhelpers.checks import InputError
@@ -22,7 +23,9 @@ class Eraser(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         pixels = images.permute(0, 2, 3, 1)
-        erased = (pixels - self.mean) @ self.colours
+        # Rounding to bfloat16 would leave a trace of what is erased, which a network can learn.
+        with torch.autocast("cuda" if images.is_cuda else "cpu", enabled=False):
+            erased = (pixels - self.mean) @ self.colours
         return (pixels - self.mask[..., None] * erased).permute(0, 3, 1, 2)
 
 

@@ -45,10 +45,10 @@ CANDIDATES = {
     "ssa": _grid(pretrain_epochs=[2, 4], pretrain_lr=[3e-3, 1e-2], lr=[1e-3, 5e-4]),
     "early_stopped": _grid(batch_size=[32, 64, 128, 256], lr=[1e-3, 5e-4]),
     "random_encoder": _grid(epochs=[4, 8], lr=[3e-4, 1e-3, 3e-3, 1e-2]),
-    # These get half the controls' budget, which can only count against them.
-    "combined": _grid(epochs=[8, 12], lr=[1e-3, 3e-3]),
+    # These get less than the controls' budget, which can only count against them.
+    "combined": _grid(epochs=[8, 12], lr=[3e-3, 1e-2]),
     "spectral_decoupling": _grid(logit_penalty=[0.1, 10], lr=[1e-4, 1e-3]),
-    "independence": _grid(information_weight=[60, 120], lr=[1e-3, 3e-3]),
+    "independence": _grid(information_weight=[60, 120], lr=[1e-3, 3e-3, 1e-2]),
     "last_layer": _grid(ridge=[0.001, 0.01], epochs=[2, 4]),
     "jtt": _grid(upweight=[20, 100], epochs=[1, 2]),
     "group_dro": _grid(group_lr=[0.01, 0.1], epochs=[1, 2]),

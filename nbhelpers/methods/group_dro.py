@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from nbhelpers.checks import InputError
-from nbhelpers.methods.base import CONFLICTING_PAIRS, Method, Strength, register
+from nbhelpers.methods.base import CONFLICTING_PAIRS, Count, Method, Strength, register
 from nbhelpers.training import Batch, Trainer
 
 
@@ -15,6 +15,7 @@ class GroupDRO(Method):
     tuned_with = CONFLICTING_PAIRS
     precedence = -1  # it replaces the cross-entropy, to which other methods add
 
+    epochs: Count = 1  # longer, and it learns the few conflicting images by heart
     group_lr: Strength = 0.01  # η: how fast weight moves to the groups with the highest loss
 
     def prepare(self, trainer: Trainer) -> None:

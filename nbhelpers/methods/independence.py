@@ -29,8 +29,9 @@ class Independence(Method):
     precedence = 3
 
     epochs: Count = 10
+    lr: Strength = 3e-3
     biased_epochs: Count = 2
-    information_weight: Strength = 10.0
+    information_weight: Strength = 60.0
     shift: Annotated[int, 0, 64] = 4  # pixels; stops the network from memorising these images
 
     def train(self, trainer: Trainer) -> None:

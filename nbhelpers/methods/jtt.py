@@ -15,8 +15,9 @@ class JustTrainTwice(Method):
     tuned_with = CONFLICTING_PAIRS
     precedence = 2
 
+    epochs: Count = 1
     first_epochs: Count = 1
-    upweight: Strength = 20.0  # how many times as often a mistaken image is drawn
+    upweight: Strength = 100.0  # how many times as often a mistaken image is drawn
 
     def train(self, trainer: Trainer) -> None:
         aligned = is_aligned(trainer.task.train, trainer.task)

@@ -10,6 +10,8 @@ from nbhelpers.methods.base import CONFLICTING_PAIRS, Count, Method, Strength
 from nbhelpers.models import sieve_head
 from nbhelpers.training import Batch, Trainer, Update
 
+Momentum = Annotated[float, 0, 0.99]
+
 
 def forgetting_loss(logits: Tensor, kind: str) -> Tensor:
     """Lowest when the head gives each of the C classes a probability of 1/C."""
@@ -37,7 +39,7 @@ class SieveMethod(Method):
     forget_every: Count = 3
     forget_loss: Literal["cross_entropy", "bce"] = "cross_entropy"
     # Of the heads and of forgetting. With momentum, each side answers the other's earlier moves.
-    sieve_momentum: Annotated[float, 0, 0.99] = 0.0
+    sieve_momentum: Momentum = 0.9
 
     sieves: list[Sieve]
 

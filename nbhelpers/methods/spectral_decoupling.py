@@ -10,7 +10,7 @@ from nbhelpers.training import Batch
 class SpectralDecoupling(Method):
     tuned_with = CONFLICTING_PAIRS
 
-    logit_penalty: Strength = 1.0  # λ in cross-entropy + λ/2 ‖logits‖²
+    logit_penalty: Strength = 10.0  # λ in cross-entropy + λ/2 ‖logits‖²
 
     def loss(self, batch: Batch) -> Tensor:
         squared_norm = batch.outputs.float().square().sum(1).mean()

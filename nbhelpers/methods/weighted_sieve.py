@@ -2,15 +2,16 @@
 
 from typing import Annotated
 
-from nbhelpers.methods.base import Depth, Strength, register
-from nbhelpers.methods.sieve import SieveMethod
+from nbhelpers.methods.base import Count, Depth, Strength, register
+from nbhelpers.methods.sieve import Momentum, SieveMethod
 from nbhelpers.training import Trainer
 
 
 @register("weighted_sieve")
 class WeightedSieve(SieveMethod):
-    lr: Strength = 5e-4
-    forget_lr: Strength = 0.06
+    forget_lr: Strength = 0.008
+    forget_every: Count = 1
+    sieve_momentum: Momentum = 0.0
     sieved_blocks: Depth = 3
     decay: Annotated[float, 0, 1] = 0.5  # the weights are 1, decay, decay², ...
     blocked: bool = True  # False lets each head's forgetting flow on to the blocks below its own
