@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: reproduce test lab setup lint refresh benchmark test-gpu
+.PHONY: reproduce test lab setup lint refresh benchmark test-gpu test-browser test-release
 
 reproduce: setup
 	$(BIN)/nbhelpers reproduce $(ARGS)
@@ -11,6 +11,12 @@ test: setup
 	$(BIN)/pytest
 	store=$$(mktemp -d) && trap 'rm -rf "$$store"' EXIT && \
 		NBHELPERS_CACHE="$$store" $(BIN)/pytest --nbval --nbval-current-env notebooks
+
+test-browser: setup
+	$(BIN)/pytest -m browser
+
+test-release: setup
+	$(BIN)/pytest -m release --capture=no
 
 lab: setup
 	$(BIN)/jupyter lab notebooks

@@ -23,6 +23,8 @@ dependencies:
   - jupyterlab>=4.2
   - ipywidgets>=8.1
   - nbconvert>=7.16
+  - beautifulsoup4>=4.12
+  - latex2mathml>=3.77
   - papermill>=2.6
   - nbval>=0.11
   - pip

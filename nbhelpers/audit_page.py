@@ -17,7 +17,7 @@ STAND_IN = (
 )
 
 
-def _png(pixels: np.ndarray) -> str:
+def png_address(pixels: np.ndarray) -> str:
     if pixels.dtype != np.uint8:  # a heat map
         pixels = colormaps["inferno"](pixels / max(pixels.max(), 1e-30), bytes=True)
     file = io.BytesIO()
@@ -28,7 +28,7 @@ def _png(pixels: np.ndarray) -> str:
 
 
 TEMPLATES = Environment(loader=PackageLoader("nbhelpers"), autoescape=True)
-TEMPLATES.filters |= {"png": _png, "points": "{:.1f}".format}
+TEMPLATES.filters |= {"png": png_address, "points": "{:.1f}".format}
 
 
 def section(audit: Any) -> str:

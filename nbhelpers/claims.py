@@ -13,7 +13,7 @@ ABOVE, ALIKE = (0, math.inf), (-5, 5)
 
 
 class Claim(NamedTuple):
-    """That conflicting test accuracy, of `label` minus `other`'s, lies `within` a range."""
+    """That `score`, of `label` minus `other`'s, lies `within` a range."""
 
     text: str
     papers_figure: str
@@ -23,6 +23,7 @@ class Claim(NamedTuple):
     within: tuple[float, float] = ABOVE
     alpha: float = 0.3
     relative: bool = False  # in per cent of `other`'s
+    score: str = "test_conflicting"
 
 
 def _both_rows(text: str, figure: str, study: str, method: str, other: str) -> list[Claim]:
@@ -41,6 +42,7 @@ _TABLE_1 = [
     ("SSA beats the baseline", "+37.4", "ssa", "baseline"),
     ("SSA beats the weighted sieve", "+10", "ssa", "weighted_sieve"),
 ]
+_CURVE = "alpha", "baseline", None
 _SSA = "ssa", "baseline"
 CLAIMS = [
     Claim("The baseline follows the digit", "8.6", "two_image", "baseline", None, (0, 50)),
@@ -54,6 +56,16 @@ CLAIMS = [
         Claim(f"α = {a}: tuned SSA beats the baseline", "", "alpha", *_SSA, ABOVE, a)
         for a in (0.2, 0.4, 0.5)
     ),
+    Claim(
+        "α = 0.5: one epoch fits the aligned pairs",
+        "85",
+        *_CURVE,
+        (85, math.inf),
+        0.5,
+        score="first",
+    ),
+    Claim("α = 0.5: later epochs pass 96", "96", *_CURVE, (96, math.inf), 0.5, score="val_aligned"),
+    Claim("α = 0.05: accuracy rises after epoch 1", "", *_CURVE, ABOVE, 0.05, score="rise"),
     Claim("Ten images: tuned SSA gains, in points", "almost 25", "ten_image", *_SSA, (20, 30)),
     Claim(
         "Ten images: tuned SSA gains, in per cent",
@@ -85,7 +97,7 @@ def by_seed(claim: Claim, runs: pd.DataFrame) -> pd.Series:
 
     def scores(label: str) -> pd.Series:
         own = runs[(runs["label"] == label) & (runs["alpha"] == claim.alpha)]
-        return own.set_index("seed")["test_conflicting"]
+        return own.set_index("seed")[claim.score]
 
     if claim.other is None:
         return scores(claim.label)
@@ -93,15 +105,23 @@ def by_seed(claim: Claim, runs: pd.DataFrame) -> pd.Series:
     return (100 * gain / scores(claim.other) if claim.relative else gain).dropna()
 
 
+def _with_first_epoch(study: str) -> pd.DataFrame:
+    """A study's runs, with aligned validation accuracy after one epoch and its rise since."""
+    runs, _, curves, _ = recorded(study)
+    first = curves.query("phase == 'train' and epoch == 1").set_index("run")["val_aligned"]
+    runs = runs.assign(first=runs["run"].map(first))
+    return runs.assign(rise=runs["val_aligned"] - runs["first"])
+
+
 def verdicts() -> pd.DataFrame:
-    runs = {study: recorded(study).runs for study in {claim.study for claim in CLAIMS}}
+    runs = {study: _with_first_epoch(study) for study in {claim.study for claim in CLAIMS}}
     rows = {}
     for claim in CLAIMS:
         values = by_seed(claim, runs[claim.study])
         mean, half = values.mean(), half_width(values)
         rows[claim.text] = {
             "the paper's": claim.papers_figure,
-            "claimed range": "{} to {}".format(*claim.within).replace("0 to inf", "above 0"),
+            "claimed range": "{} to {}".format(*claim.within).replace(" to inf", " or more"),
             "ours": with_interval(mean, half),
             "seeds": len(values),
             "verdict": verdict(mean, half, claim.within) if len(values) > 1 else "not recorded",

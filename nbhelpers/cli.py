@@ -11,9 +11,13 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from nbhelpers import folders
 from nbhelpers.checks import InputError
 from nbhelpers.comparison import compare
+from nbhelpers.data.shortcuts import SHORTCUTS
 from nbhelpers.data.sources import SOURCES, load_source, source_path
+from nbhelpers.data.task import Task
+from nbhelpers.own_models import from_file
 from nbhelpers.records import read_table, record
 from nbhelpers.studies import PAPER_METHODS, PROFILES, STUDIES, run_study, study_jobs
 from nbhelpers.sweeps import run_jobs, sweep
@@ -47,11 +51,34 @@ def _reproduce(options: argparse.Namespace) -> int:
     parameters = {"profile": options.profile} | {name: _value(v) for name, v in options.parameter}
     Workers()  # a bad option fails here, not in some later notebook
     try:
-        reproduce(parameters, options.out or Path("out", str(parameters["profile"])), options.only)
+        out = options.out or Path("out", str(parameters["profile"]))
+        reproduce(parameters, out, options.only, folders.series_here())
     except NotebookError as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
     return 0
+
+
+def _init(options: argparse.Namespace) -> None:
+    copied, kept = folders.copy_series(options.folder)
+    print(f"Copied {len(copied)} notebooks to {options.folder / 'notebooks'}; kept {len(kept)}.")
+    print("In that folder, run `jupyter lab`, or `nbhelpers reproduce` to run your copies.")
+
+
+def _audit(options: argparse.Namespace) -> None:
+    from nbhelpers.remedy import METHODS, check_new_folder, fix
+
+    out = check_new_folder(options.out or folders.unused(Path("audit")))
+    if out.resolve().is_relative_to(options.folder.expanduser().resolve()):
+        raise InputError(
+            f"{out} lies among the images, where it would pass for a class; use --out."
+        )
+    model = from_file(options.model) if options.model else {}
+    reading = {"columns": dict(options.column), "size": options.size, "seed": options.seed}
+    task = Task.from_folder(options.folder, options.metadata, **reading)
+    methods = METHODS if options.methods is None else options.methods
+    remedy = fix(task, **model, methods=methods, seed=options.seed)
+    print(f"{remedy}\n\nModel: {out.absolute() / 'model'}\nReport: {remedy.save(out).absolute()}")
 
 
 def _data(_options: argparse.Namespace) -> None:
@@ -66,9 +93,11 @@ def _sweep(options: argparse.Namespace) -> int:
         raise InputError(f"--out must name a .csv file in an existing folder, not {out}.")
     for path in options.plugin:
         runpy.run_path(path)
+    grid = {"classes": options.classes, "alpha": options.alpha}
+    grid |= {"conflicting_share": options.share, "shortcut": options.shortcut}
     tasks = [
-        {"classes": classes, "alpha": alpha, "data": options.data, "conflicting_share": share}
-        for classes, alpha, share in product(options.classes, options.alpha, options.share)
+        dict(zip(grid, values, strict=True), data=options.data)
+        for values in product(*grid.values())
     ]
     settings: dict[str, list[Any]] = {}
     for name, *values in options.set:
@@ -136,8 +165,22 @@ def _parser() -> argparse.ArgumentParser:
     add = command(_reproduce, "run the notebook series")
     add("--profile", choices=PROFILES, default="quick", help="quick uses the bundled sample")
     add("--out", type=Path, metavar="DIR", help="for executed copies (out/PROFILE)")
-    add("--only", nargs="+", default=[], metavar="NN", help="notebook numbers, such as 03 07")
+    add("--only", nargs="+", default=[], metavar="NN", help="notebook numbers, or study names")
     add("-p", dest="parameter", nargs=2, metavar=("NAME", "VALUE"), help="seed, alpha", **repeated)
+
+    add = command(_audit, "look for a shortcut in your images, and try remedies", trains=False)
+    add("folder", type=Path, help="a sub-folder a class, or the images of a table")
+    add("--model", metavar="FILE.py:FUNCTION", help="returns your model (a stand-in is trained)")
+    add("--metadata", metavar="TABLE.csv", help="file, label, and any of shortcut, split and unit")
+    add("--column", nargs=2, metavar=("ROLE", "NAME"), help="such as: label species", **repeated)
+    add("--size", type=int, help="pixels a side (the images' usual size, up to 128)")
+    add("--methods", nargs="*", metavar="NAME", help="to try; none for the audit alone")
+    add("--seed", type=int, default=0)
+    add("--device", help="cpu, cuda, cuda:1 or mps (the best present)")
+    add("--out", type=Path, metavar="DIR", help="a new folder for the report and model (audit)")
+
+    add = command(_init, "copy the notebooks out to edit; edits are never replaced", trains=False)
+    add("folder", type=Path)
 
     command(_data, "fetch the full CIFAR-10 and MNIST", trains=False)
 
@@ -146,6 +189,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--classes", nargs="+", type=_classes, default=[2], help="a count, or names: cat,dog (2)")
     add("--alpha", nargs="+", type=float, default=[0.3], help="the digit's opacity (0.3)")
     add("--conflicting-share", dest="share", nargs="+", type=_value, default=[0], help="(0)")
+    add("--shortcut", nargs="+", choices=SHORTCUTS, default=["digit"], help="(digit)")
     add("--data", choices=PROFILES.values(), default="sample", help="(sample)")
     add("--set", nargs="+", metavar=("OPTION", "VALUE"), help="values to try", **repeated)
     add("--seeds", nargs="+", type=int, default=[0], metavar="SEED", help="such as 0 1 2 (0)")

@@ -1,5 +1,6 @@
 """What every notebook of the series calls: a check of its parameters, and `show`."""
 
+from collections.abc import Callable
 from typing import Any
 
 import pandas as pd
@@ -10,7 +11,7 @@ from nbhelpers import checks
 from nbhelpers.checks import InputError
 from nbhelpers.records import recorded
 from nbhelpers.studies import PROFILES, study_jobs
-from nbhelpers.tables import markdown_table, scoreboard
+from nbhelpers.tables import markdown_table, recorded_board
 
 
 def check_values(parameters: dict[str, Any]) -> None:
@@ -56,6 +57,15 @@ def show(result: str | pd.DataFrame) -> None:
     display({"text/markdown": text}, raw=True)
 
 
+def explore(explorer: Callable[..., Any], *arguments: Any) -> None:
+    """Display a widget where someone can use it. In a saved batch run it would only be dead."""
+    shell = get_ipython()
+    if hasattr(shell, "kernel") and shell.kernel.get_parent()["content"].get("allow_stdin"):
+        display(explorer(*arguments))
+    else:
+        show("*Run this cell in JupyterLab to use the explorer.*")
+
+
 def show_recorded(study: str, labels: list[str] | None = None) -> None:
     """Display a study's recorded full-size scores. They come from files, so nbval compares them."""
     results, planned = recorded(study), len(study_jobs(study))
@@ -63,5 +73,5 @@ def show_recorded(study: str, labels: list[str] | None = None) -> None:
         print(f"{len(results.runs)} of this study's {planned} full-size runs are recorded.")
         print(f"To train them all yourself: nbhelpers study {study}")
     if len(results.runs):
-        board = scoreboard(results)
+        board = recorded_board(study)
         display(board.filter(labels, axis="index") if labels else board)

@@ -1,7 +1,10 @@
 """A user's own model: checked, and joined with its preprocessing and its blocks' names."""
 
+import runpy
+import sys
 from collections.abc import Callable, Sequence
 from copy import deepcopy
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -65,6 +68,22 @@ def in_task_order(model: nn.Module, classes: Sequence[Any] | None, task: Task) -
     reorder = Reorder(torch.tensor(order))
     vars(reorder)["outputs"] = len(names)
     return with_layers(model, reorder=reorder)
+
+
+def from_file(address: str) -> dict[str, Any]:
+    """Call the function at "file.py:function" for a model, or a dict of arguments with one."""
+    file, _, name = address.rpartition(":")
+    if not (file.endswith(".py") and Path(file).is_file()):
+        raise InputError(f"The model must be FILE.py:FUNCTION, of a file that exists: {address!r}.")
+    sys.path.insert(0, str(Path(file).resolve().parent))  # as when Python runs the file
+    functions = {key: value for key, value in runpy.run_path(file).items() if callable(value)}
+    given = functions[checks.choice("function", name, functions)]()
+    arguments = given if isinstance(given, dict) else {"model": given}
+    for key in arguments:
+        checks.choice(f"key from {name}()", key, ["model", "preprocess", "classes", "blocks"])
+    if not isinstance(arguments.get("model"), nn.Module):
+        raise InputError(f"{name}() must return a torch.nn.Module, or a dict with one as 'model'.")
+    return arguments
 
 
 def name_of(model: nn.Module) -> str:

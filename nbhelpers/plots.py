@@ -12,6 +12,8 @@ from matplotlib.ticker import MaxNLocator
 
 from nbhelpers.comparison import compare, half_width
 from nbhelpers.data.task import Split, Task
+from nbhelpers.records import recorded
+from nbhelpers.tables import early_paths, paper_table_1, strength_paths
 
 # Okabe and Ito's palette, which readers with colour blindness can tell apart.
 COLOURS = {
@@ -20,11 +22,12 @@ COLOURS = {
     "weighted_sieve": "#0072B2",
     "correlation": "#009E73",
     "ssa": "#CC79A7",
+    "combined": "#332288",
     "early_stopped": "#777777",
     "random_encoder": "#E69F00",
     "oracle": "#000000",
 }
-_OTHER_COLOURS = ["#332288", "#882255", "#999933", "#44AA99", "#661100"]
+_OTHER_COLOURS = ["#117733", "#882255", "#999933", "#44AA99", "#661100"]
 
 
 def colours(labels: Sequence[str]) -> dict[str, str]:
@@ -35,10 +38,16 @@ def colours(labels: Sequence[str]) -> dict[str, str]:
     return {label: known[method] for label, method in methods.items()}
 
 
+class TitledFigure(Figure):
+    def __repr__(self) -> str:
+        return f"Figure: {self.get_suptitle()}"  # the site makes this its alternative text
+
+
 def new_figure(title: str, size: tuple[float, float], *grid: int, **options: Any) -> Any:
     """A figure and its flat list of axes."""
     with sns.axes_style("ticks", {"axes.spines.top": False, "axes.spines.right": False}):
-        figure, axes = plt.subplots(*grid, figsize=size, layout="constrained", **options)
+        figure = plt.figure(figsize=size, layout="constrained", FigureClass=TitledFigure)
+        axes = figure.subplots(*grid, **options)
     plt.close(figure)  # or a notebook would show it twice: as drawn, and as returned
     figure.suptitle(title)
     return figure, list(np.ravel(axes))
@@ -148,7 +157,7 @@ def signature(
     summary = compare(runs)
     labels = list(summary["label" if "label" in summary else "method"])
     palette = colours([*labels, *(paths or {})])
-    figure, (ax,) = new_figure(title, (8.6, 5))
+    figure, (ax,) = new_figure(title, (9.4, 5.4))
     for name, path in (paths or {}).items():
         style = {"color": palette[name], "lw": 1, "markersize": 4, "alpha": 0.8}
         ax.plot(path["aligned"], path["conflicting"], ".--", label=name, **style)
@@ -168,6 +177,29 @@ def signature(
     ax.set(xlim=(chance - 2, 102), ylim=(0, 100))
     ax.set(xlabel="test accuracy, aligned pairs (%)", ylabel="test accuracy, conflicting pairs (%)")
     figure.legend(loc="outside right center", frameon=False, fontsize=9)
+    return figure
+
+
+def recorded_signature() -> Figure:
+    """The series' figure: the paper's methods and ours, on the recorded two-image runs."""
+    two, ours = recorded("two_image"), recorded("beyond").runs.query("label == 'combined'")
+    paths = {f"{name}, as it grows stronger": path for name, path in strength_paths().items()}
+    runs = pd.concat([two.runs, ours])
+    return signature(runs, "Two-image task, full data", early_paths(two) | paths, paper_table_1())
+
+
+def bars(runs: pd.DataFrame, title: str) -> Figure:
+    """Each label's mean test `robust` with its 95% interval, beside chance."""
+    if runs.empty:
+        return _nothing_to_draw(title)
+    summary = compare(runs)
+    labels = list(summary["label" if "label" in summary else "method"])
+    figure, (ax,) = new_figure(title, (7.5, 0.3 * len(labels) + 1.2))
+    shades = list(colours(labels).values())
+    ax.barh(labels, summary["test_robust"], xerr=summary["test_robust_ci"].fillna(0), color=shades)
+    ax.axvline(100 / summary["classes"].iloc[0], color="black", lw=0.8, ls=":")
+    ax.set(xlim=(0, 100), xlabel="test robust (%); the dotted line is chance")
+    ax.invert_yaxis()
     return figure
 
 

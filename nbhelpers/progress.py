@@ -2,12 +2,18 @@
 
 import os
 import sys
+from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 from tqdm import tqdm
 
 # Set by `nbhelpers reproduce`, which passes a kernel's text output on to the terminal.
 AS_TEXT = "NBHELPERS_TEXT_PROGRESS"
+# Called with the history after each training step. By raising, it stops the run.
+WATCHER: ContextVar[Callable[[list[dict[str, Any]]], None] | None] = ContextVar(
+    "watcher", default=None
+)
 
 
 def progress_bar(total: int, label: str, show: bool = True, **options: Any) -> tqdm:

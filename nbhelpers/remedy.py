@@ -87,6 +87,8 @@ def fix(
     seed, hardware = checks.seed(seed), Hardware.pick(device)
     if (model := own_model(model, preprocess, blocks)) is not None:
         model = in_task_order(model, classes, task)
+    elif classes is not None:
+        raise InputError("classes= names your own model's outputs; pass model= too.")
 
     def train(kind: type[Method], where: Hardware = hardware) -> Run:
         method = method_for(task, model, kind, {})

@@ -1,32 +1,34 @@
-"""Executed notebooks as HTML pages, with an index."""
+"""Executed notebooks as a site that needs no network and no scripts."""
 
+import base64
+import io
+import platform
 import re
+from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import nbformat
-from jinja2 import Template
+import pandas as pd
+from bs4 import BeautifulSoup
+from latex2mathml.converter import convert
 from nbconvert import HTMLExporter
 from nbconvert.filters import markdown2html_mistune
 
-_INDEX = Template(
-    """<!doctype html>
-<html lang="en"><meta charset="utf-8"><title>Simplicity bias: executed notebooks</title>
-<style>
-body { font: 16px/1.5 system-ui, sans-serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
-table { border-collapse: collapse } td, th { padding: .2rem .7rem; border-bottom: 1px solid #ddd }
-h2 { margin: 2rem 0 0; font-size: 1.2rem } small { color: #555 }
-</style>
-<h1>Simplicity bias: executed notebooks</h1>
-{% for page in pages %}
-<h2><a href="{{ page.stem }}.html">{{ page.title }}</a></h2>
-<small>{% if not page.finished %}<strong>Did not finish.</strong>{% endif %}
-{% for name, value in page.parameters.items() %}{{ name }} = {{ value }} · {% endfor %}
-<a href="{{ page.stem }}.ipynb">notebook</a></small>
-{{ page.result | safe }}
-{% endfor %}
-</html>""",
-    autoescape=True,
-)
+from nbhelpers import plots
+from nbhelpers.audit_page import TEMPLATES
+from nbhelpers.claims import verdicts
+from nbhelpers.hardware import Hardware
+from nbhelpers.methods import method_class, method_names
+
+_FORMULA = re.compile(r"(\$\$.+?\$\$|\$[^$\n]+?\$)", re.DOTALL)
+
+
+def versions() -> dict[str, str]:
+    hardware = Hardware.pick()
+    found = {"Python": platform.python_version()}
+    found |= {name: version(name) for name in ("nbhelpers", "torch", "numpy")}
+    return found | {"hardware": hardware.name(), "precision": hardware.precision}
 
 
 def result_of(notebook: nbformat.NotebookNode) -> str:
@@ -38,24 +40,67 @@ def result_of(notebook: nbformat.NotebookNode) -> str:
 
 def write_site(folder: Path, names: list[str]) -> Path:
     """Export those of the notebooks `names` that papermill left in `folder`; returns the index."""
-    exporter, pages = HTMLExporter(), []
-    for path in filter(Path.exists, (folder / name for name in names)):
-        notebook = nbformat.read(path, 4)
-        if "papermill" not in notebook.metadata:
-            continue
-        page, _ = exporter.from_notebook_node(notebook, {"metadata": {"name": path.stem}})
-        page = re.sub(r'(href="\d\w+)\.ipynb"', r'\1.html"', page)
-        path.with_suffix(".html").write_text(page, encoding="utf-8")
-        heading = re.search(r"^# (.*)", notebook.cells[0].source)
-        pages.append(
-            {
-                "stem": path.stem,
-                "title": heading[1] if heading else path.stem,
-                "finished": notebook.metadata.get("finished"),
-                "parameters": notebook.metadata.papermill.parameters,
-                "result": markdown2html_mistune(result_of(notebook)),
-            }
-        )
-    index = folder / "index.html"
-    index.write_text(_INDEX.render(pages=pages), encoding="utf-8")
-    return index
+    found = {Path(n).stem: nbformat.read(folder / n, 4) for n in names if (folder / n).exists()}
+    notebooks = {stem: book for stem, book in found.items() if "papermill" in book.metadata}
+    pages = [_summary(stem, notebook) for stem, notebook in notebooks.items()]
+    exporter = HTMLExporter(exclude_anchor_links=True, exclude_input_prompt=True)
+    exporter.exclude_output_prompt = True
+    for page, notebook in zip(pages, notebooks.values(), strict=True):
+        navigation = TEMPLATES.get_template("navigation.html").render(pages=pages, page=page)
+        text, _ = exporter.from_notebook_node(notebook, {"metadata": {"name": page["title"]}})
+        html = _offline(text, navigation, _figure_titles(notebook), set(notebooks))
+        (folder / f"{page['stem']}.html").write_text(html, encoding="utf-8")
+
+    figure = io.BytesIO()
+    plots.recorded_signature().savefig(figure, format="png", dpi=100)
+    index = TEMPLATES.get_template("index.html").render(
+        pages=pages,
+        signature=base64.b64encode(figure.getvalue()).decode(),
+        verdicts=verdicts().to_html(border=0),
+        defaults=pd.Series({name: method_class(name)().settings for name in method_names()}),
+    )
+    (folder / "index.html").write_text(index, encoding="utf-8")
+    return folder / "index.html"
+
+
+def _summary(stem: str, notebook: nbformat.NotebookNode) -> dict[str, Any]:
+    heading = re.search(r"^# (.*)", notebook.cells[0].source)
+    run = notebook.metadata.papermill
+    cell = next((c for c in notebook.cells if "parameters" in c.metadata.get("tags", [])), None)
+    defaults = re.findall(r"^(\w+) = (.*?)(?: +#.*)?$", cell.source if cell else "", re.MULTILINE)
+    return {
+        "stem": stem,
+        "title": heading[1] if heading else stem,
+        "finished": notebook.metadata.get("finished"),
+        "settings": dict(defaults) | run.parameters | notebook.metadata.get("versions", {}),
+        "result": markdown2html_mistune(result_of(notebook)),
+    }
+
+
+def _figure_titles(notebook: nbformat.NotebookNode) -> list[str]:
+    outputs = [o.get("data", {}) for cell in notebook.cells for o in cell.get("outputs", [])]
+    return [data.get("text/plain", "A figure") for data in outputs if "image/png" in data]
+
+
+def _offline(html: str, navigation: str, titles: list[str], stems: set[str]) -> str:
+    """nbconvert's page loads MathJax and other scripts from the web; MathML needs none."""
+    page: Any = BeautifulSoup(html, "html.parser")
+    for script in page("script"):
+        script.decompose()
+    for image, title in zip(page.select(".jp-RenderedImage img"), titles, strict=False):
+        image["alt"] = title
+    for link in page.select('a[href$=".ipynb"]'):
+        stem = link["href"].removesuffix(".ipynb")
+        link["href"] = f"{stem}.html" if stem in stems else "index.html"
+    for cell in page.select(".jp-MarkdownCell"):
+        for text in cell.find_all(string=_FORMULA):
+            if not text.find_parent(["code", "pre"]):
+                parts = _FORMULA.split(text)
+                text.replace_with(*(_mathml(p) if at % 2 else p for at, p in enumerate(parts)))
+    page.body.insert(0, BeautifulSoup(navigation, "html.parser"))
+    return str(page)
+
+
+def _mathml(formula: str) -> BeautifulSoup:
+    display = "block" if formula.startswith("$$") else "inline"
+    return BeautifulSoup(convert(formula.strip("$"), display=display), "html.parser")

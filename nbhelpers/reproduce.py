@@ -18,6 +18,7 @@ from traitlets.config import Config
 from nbhelpers import checks, folders, progress, report
 from nbhelpers.checks import InputError
 from nbhelpers.notebook import check_values
+from nbhelpers.studies import STUDIES
 
 QUICK_CELL_SECONDS = 1800  # a quick cell that takes this long has hung
 # Newer kernels warn at every start unless their local traffic is encrypted.
@@ -69,6 +70,7 @@ def reproduce(
 
 def _chosen(source: Path, only: Sequence[str]) -> list[Path]:
     series = {path.stem.partition("_")[0]: path for path in sorted(source.glob("[0-9]*.ipynb"))}
+    only = [STUDIES[name].notebook if name in STUDIES else name for name in only]
     numbers = [Path(name).stem.partition("_")[0].zfill(2) for name in only]
     wanted = [checks.choice("notebook", number, series) for number in numbers] or series
     return [path for number, path in series.items() if number in wanted]
@@ -109,6 +111,7 @@ def _finish(copy: Path) -> None:
     """Drop the progress bars, and mark success: papermill calls even a killed cell completed."""
     notebook = nbformat.read(copy, 4)
     notebook.metadata.finished = True
+    notebook.metadata.versions = report.versions()
     for cell in notebook.cells:
         for output in list(cell.get("outputs", [])):
             if output.get("name") == "stderr":

@@ -3,14 +3,16 @@
 import html
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
-from nbhelpers.comparison import KEPT_APART, against_controls, compare
+from nbhelpers.comparison import KEPT_APART, against_controls, compare, half_width
 from nbhelpers.jobs import Results
 from nbhelpers.methods.controls import CONTROLS
-from nbhelpers.records import read_table
+from nbhelpers.records import read_table, recorded
 from nbhelpers.run import Run
+from nbhelpers.studies import STUDIES
 
 _SHOWN = ["train_accuracy", "test_aligned", "test_conflicting", "test_robust", "test_worst_group"]
 
@@ -67,6 +69,47 @@ def scoreboard(results: Results) -> pd.DataFrame:
     chance = f"{100 / results.runs['classes'].iloc[0]:.1f}"
     scores = {score.replace("_", " "): [chance] for score in _SHOWN}
     return pd.concat([board, pd.DataFrame(scores, index=["chance"])]).fillna("")
+
+
+def recorded_board(study: str) -> pd.DataFrame:
+    """A recorded study's scoreboard. Beside each gain stands what the method costs."""
+    results = recorded(study)
+    board = scoreboard(results)
+    if "beats the controls" in board:
+        methods = results.runs.groupby("label")[["method", "settings"]].first()
+        costs = _costs_without_shortcut()
+        for label, *key in methods.itertuples():
+            board.loc[label, "cost with no shortcut"] = costs.get(tuple(key), "")
+    return board.fillna("")
+
+
+def _costs_without_shortcut() -> dict[Any, str]:
+    """The points of test accuracy by which each method trails the baseline, on paired seeds."""
+    runs = recorded("no_shortcut").runs
+    baseline = runs[runs["method"] == "baseline"].set_index("seed")["test_accuracy"]
+    runs = runs.assign(cost=runs["seed"].map(baseline) - runs["test_accuracy"])
+    groups = runs[runs["method"] != "baseline"].groupby(["method", "settings"])["cost"]
+    return {key: with_interval(cost.mean(), half_width(cost)) for key, cost in groups}
+
+
+def across_tasks(studies: list[str], label: str = "combined") -> pd.DataFrame:
+    """One row a recorded study: test `robust` of `label`, the baseline and the yardsticks."""
+    rows = {}
+    for study in studies:
+        if label in (board := recorded_board(study)).index:
+            others = board["test robust"][["chance", "baseline", *CONTROLS, "oracle", label]]
+            rows[study] = pd.concat([others, board.loc[label].iloc[-2:]])
+    return pd.DataFrame(rows).T
+
+
+def strength_paths() -> dict[str, pd.DataFrame]:
+    """For each of the paper's methods, recorded mean test scores from weak to its default."""
+    runs = recorded("strength").runs.rename(columns=lambda name: name.removeprefix("test_"))
+    order = [arm.label for arm in STUDIES["strength"].arms]
+    return {
+        str(method): own.groupby("label")[["aligned", "conflicting"]].mean().filter(order, axis=0)
+        for method, own in runs.groupby("method", sort=False)
+    }
 
 
 def scores_of(runs: Mapping[str, Run]) -> pd.DataFrame:

@@ -15,7 +15,7 @@ from nbhelpers.checks import InputError
 from nbhelpers.data.task import Task
 from nbhelpers.evaluation import as_inputs, as_tensor, logits_of, outputs_of, score
 from nbhelpers.hardware import Hardware
-from nbhelpers.progress import progress_bar
+from nbhelpers.progress import WATCHER, progress_bar
 
 WATCHED_IMAGES = 2000  # validation images scored for the history; the final scores use all
 NORM_IMAGES = 512  # training images from which batch-norm statistics are recomputed
@@ -175,6 +175,8 @@ class Trainer:
                     del wanted  # frees this step's graph before the next is built
                     step += 1
                     bar.update()
+                    if watch := WATCHER.get():
+                        watch(self.history)
                     if rows is not batches[-1]:
                         yield None
                 if not any_loss.isfinite():

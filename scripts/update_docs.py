@@ -8,12 +8,12 @@ import pandas as pd
 
 from nbhelpers import plots, tables
 from nbhelpers.claims import verdicts
-from nbhelpers.records import read_table, recorded
-from nbhelpers.studies import STUDIES, study_jobs
+from nbhelpers.records import read_table
+from nbhelpers.studies import TRANSFER
 from nbhelpers.tuning import CANDIDATES, winners
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", ROOT / "docs" / "reproduction.md"]
+PAGES = [ROOT / "README.md", ROOT / "docs" / "reproduction.md", ROOT / "docs" / "beyond.md"]
 
 
 def tuned_settings() -> pd.DataFrame:
@@ -28,14 +28,12 @@ def tuned_settings() -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, orient="index")
 
 
-def coverage() -> pd.DataFrame:
-    counts = {name: [len(recorded(name).runs), len(study_jobs(name))] for name in STUDIES}
-    return pd.DataFrame.from_dict(counts, orient="index", columns=["runs recorded", "declared"])
-
-
 def headlines() -> pd.DataFrame:
-    board = tables.scoreboard(recorded("two_image"))
-    return board.filter(regex="^[^,]*$", axis="index").filter(regex="aligned|conflicting|beats")
+    two, beyond = tables.recorded_board("two_image"), tables.recorded_board("beyond")
+    board = pd.concat([two[:-4], beyond.filter(["combined"], axis="index"), two[-4:]])
+    return board.filter(regex="^[^,]*$", axis="index").filter(
+        regex="aligned|conflicting|beats|cost"
+    )
 
 
 def regenerated(text: str) -> str:
@@ -43,13 +41,15 @@ def regenerated(text: str) -> str:
     makers = {
         "claims": verdicts,
         "tuning": tuned_settings,
-        "coverage": coverage,
+        "transfer": lambda: tables.across_tasks(
+            ["beyond", "combined_three", "combined_ten", *TRANSFER]
+        ),
         "headlines": headlines,
     }
 
     def block(found: re.Match[str]) -> str:
         name = found[1]
-        table = makers[name]() if name in makers else tables.scoreboard(recorded(name))
+        table = makers[name]() if name in makers else tables.recorded_board(name)
         body = tables.markdown_table(table) if len(table) else "No runs are recorded."
         return f"<!-- table {name} -->\n{body}\n<!-- end -->"
 
@@ -59,7 +59,4 @@ def regenerated(text: str) -> str:
 if __name__ == "__main__":
     for page in PAGES:
         page.write_text(regenerated(page.read_text(encoding="utf-8")), encoding="utf-8")
-    two = recorded("two_image")
-    paths, paper = tables.early_paths(two), tables.paper_table_1()
-    figure = plots.signature(two.runs, "Two-image task, full data", paths, paper)
-    figure.savefig(ROOT / "docs" / "signature.png", dpi=110)
+    plots.recorded_signature().savefig(ROOT / "docs" / "signature.png", dpi=110)

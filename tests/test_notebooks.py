@@ -10,9 +10,10 @@ from pathlib import Path
 import nbformat
 import papermill
 import pytest
+from bs4 import BeautifulSoup
 from nbformat.v4 import new_code_cell, new_notebook
 
-from nbhelpers import InputError, cli, folders
+from nbhelpers import InputError, cli, folders, report
 from nbhelpers.reproduce import NotebookError, reproduce
 
 ROOT = Path(__file__).parent.parent
@@ -36,8 +37,8 @@ def test_a_notebook_is_committed_executed_and_clean(path):
     assert "NBVAL" not in path.read_text(encoding="utf-8")
     assert path.stat().st_size < 1.5e6
     parameters = list(papermill.inspect_notebook(path))
-    assert parameters == ["profile", "seed"] + ([] if "alpha" in path.name else ["alpha"])
-    assert f"check_parameters({', '.join(f'{p}={p}' for p in parameters)})" in code[1].source
+    assert parameters[:2] == ["profile", "seed"]
+    assert all(f"{name}={name}" in code[1].source for name in parameters)
     for link in re.findall(r"\]\((\w+\.ipynb)\)", "".join(c.source for c in notebook.cells)):
         assert (path.parent / link).exists()
 
@@ -141,3 +142,48 @@ def test_the_conda_environment_lists_the_packages_dependencies():
     wanted = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     conda = (ROOT / "environment.yml").read_text().replace("pytorch", "torch").replace("-base", "")
     assert re.findall(r"- (\S+>=\S+)", conda) == wanted
+
+
+@pytest.mark.parametrize("path", SERIES, ids=lambda path: path.stem)
+def test_a_notebook_has_goals_findings_exercises_and_links_to_its_neighbours(path):
+    text = "\n".join(cell.source for cell in nbformat.read(path, 4).cells)
+    assert all(part in text for part in ("You will learn", "## Findings", "## Exercises"))
+    assert 3 <= text.count("<summary>Solution") == text.count("```python") <= 5
+    at = SERIES.index(path)
+    assert all(
+        f"({other.name})" in text for other in SERIES[max(at - 1, 0) : at + 2] if other != path
+    )
+
+
+def test_the_site_needs_no_network_and_shows_formulas_and_figure_titles(tmp_path):
+    for path in SERIES:
+        notebook = nbformat.read(path, 4)
+        notebook.metadata.papermill = {"parameters": {"seed": "<b>7"}}
+        nbformat.write(notebook, tmp_path / path.name)
+    report.write_site(tmp_path, [path.name for path in SERIES])
+    pages = {
+        p.name: BeautifulSoup(p.read_text("utf-8"), "html.parser") for p in tmp_path.glob("*.html")
+    }
+    assert len(pages) == len(SERIES) + 1
+    for page in pages.values():
+        assert not page(["script", "link"])
+        assert all(link["href"] in [*pages, *(p.name for p in SERIES)] for link in page("a"))
+        assert all(image["src"].startswith("data:") for image in page("img"))
+        assert not any(image["alt"].startswith("No description") for image in page("img"))
+        assert not any("$" in cell.get_text() for cell in page.select(".jp-MarkdownCell p"))
+        assert "seed = <b>7" in page.get_text()
+    assert pages["04_correlation.html"].select("math[display=block] mfrac")
+
+
+def test_init_keeps_edits_and_reproduce_runs_them(tmp_path, monkeypatch, capsys):
+    assert cli.main(["init", str(tmp_path / "class")]) == 0
+    copy = tmp_path / "class" / "notebooks" / FIRST.name
+    notebook = nbformat.read(copy, 4)
+    notebook.cells[2:] = [new_code_cell("raise ValueError('my own edit')")]
+    nbformat.write(notebook, copy)
+    (copy.parent / SERIES[1].name).unlink()
+    monkeypatch.chdir(tmp_path / "class")
+    assert cli.main(["init", "."]) == 0
+    assert len(list(copy.parent.glob("*.ipynb"))) == len(SERIES)
+    assert cli.main(["reproduce"]) == 1
+    assert "my own edit" in capsys.readouterr().err

@@ -1,0 +1,210 @@
+"""Joined methods, the reference methods against their formulas, and `combined`."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from test_methods import prepared
+
+import nbhelpers as nh
+from nbhelpers.data.shortcuts import PALETTE
+from nbhelpers.evaluation import as_inputs, as_tensor
+from nbhelpers.methods import method_class
+from nbhelpers.methods.correlation import mean_correlation
+from nbhelpers.methods.erasure import Moments, find_eraser
+from nbhelpers.methods.independence import mutual_information
+from nbhelpers.methods.last_layer import logistic_regression
+from nbhelpers.studies import JOINED
+
+
+def batch_of(trainer):
+    return trainer.forward(trainer.model, torch.arange(len(trainer.inputs)))
+
+
+def cross_entropies(batch):
+    pairs = zip(batch.outputs.tolist(), batch.targets.tolist(), strict=True)
+    return np.array([math.log(sum(map(math.exp, row))) - row[target] for row, target in pairs])
+
+
+@pytest.mark.parametrize("name", JOINED)
+def test_a_joined_method_takes_the_steps_of_each_part(tiny, name):
+    method, trainer = prepared(tiny, name)
+    batch = batch_of(trainer)
+    penalty = 100 * sum(mean_correlation(maps).item() for maps in batch.features.values())
+    expected = cross_entropies(batch).mean() + ("correlation" in name) * penalty
+    assert method.loss(batch).item() == pytest.approx(expected, rel=1e-4)
+    assert bool(method.side_updates(batch)) == ("sieve" in name)
+    assert any(row["phase"] == "pretrain" for row in trainer.history) == ("ssa" in name)
+
+
+def test_the_order_of_the_parts_does_not_matter_and_workers_take_them(tiny):
+    table = nh.sweep(tiny, "ssa+correlation", {"epochs": 1}, seeds=2, workers=2)
+    assert table["error"].isna().all()
+    assert nh.fit(tiny, "correlation + ssa", epochs=1).from_store
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("feature_sieve+weighted_sieve", {}, "of one kind"),
+        ("ssa+ssa", {}, "of one kind"),
+        ("early_stopped+ssa", {}, "cannot be joined"),
+        ("ssa+sieve", {}, "Unknown method 'sieve'"),
+        ("ssa+correlation", {"freeze": True}, "Block 1 is frozen"),
+        ("jtt", {}, "needs some training images on which the shortcut fails"),
+        ("group_dro", {}, "needs conflicting training images"),
+        ("independence", {}, "needs unlabelled images"),
+        ("last_layer", {}, "needs a few labelled images"),
+    ],
+)
+def test_a_method_says_what_it_lacks(sample, name, options, message):
+    task = replace(sample, train=sample.train.sample(32), side=None)
+    with pytest.raises(nh.InputError, match=message):
+        nh.fit(task, name, **options)
+
+
+def test_spectral_decoupling_is_its_formula(tiny):
+    method, trainer = prepared(tiny, "spectral_decoupling", logit_penalty=3)
+    batch = batch_of(trainer)
+    norms = [sum(logit**2 for logit in row) for row in batch.outputs.tolist()]
+    expected = (cross_entropies(batch) + 1.5 * np.array(norms)).mean()
+    assert method.loss(batch).item() == pytest.approx(expected, rel=1e-5)
+
+
+def test_group_dro_is_sagawas_algorithm_1(tiny):
+    method, trainer = prepared(tiny, "group_dro", group_lr=2)
+    batch, groups = batch_of(trainer), 2 * tiny.train.targets + tiny.train.shortcuts
+    losses = np.array([cross_entropies(batch)[groups == group].mean() for group in range(4)])
+    q = np.ones(4) / 4
+    for _ in range(3):
+        q = q * np.exp(2 * losses) / (q * np.exp(2 * losses)).sum()
+        assert method.loss(batch).item() == pytest.approx(q @ losses, rel=1e-5)
+    drawn = torch.cat([rows for _ in range(50) for rows in trainer._batches(trainer.order)])
+    assert np.bincount(groups[drawn]) / len(drawn) == pytest.approx([0.25] * 4, abs=0.03)
+
+
+def test_jtt_draws_the_first_models_mistakes_more_often(tiny):
+    drawn = []
+
+    class Watching(method_class("jtt")):
+        def loss(self, batch):
+            drawn.extend(batch.rows.tolist())
+            return super().loss(batch)
+
+    nh.register("watching")(Watching)
+    run = nh.fit(tiny, "watching", upweight=4, epochs=20, width=0.1, cache=False)
+    wrong = run.extras["upweighted"].numpy()
+    assert 0 < wrong.mean() < 1
+    assert wrong[drawn].mean() == pytest.approx(4 * wrong.mean() / (1 + 3 * wrong.mean()), abs=0.04)
+
+
+def test_mutual_information_by_hand():
+    zero, one = [1.0, 0.0], [0.0, 1.0]
+    first = torch.tensor([zero, zero, one, one])
+    assert mutual_information(first, first) == pytest.approx(math.log(2))
+    assert mutual_information(first, torch.tensor([zero, one, zero, one])) == pytest.approx(0)
+    expected = 0.5 * math.log(4 / 3) + 0.25 * math.log(2 / 3) + 0.25 * math.log(2)
+    assert mutual_information(first, torch.tensor([zero, zero, zero, one])) == pytest.approx(
+        expected
+    )
+
+
+def test_independence_never_reads_the_side_images_labels(tiny):
+    blind = replace(tiny, side=replace(tiny.side, targets=np.full(40, -1), shortcuts=None))
+    first, second = (nh.fit(task, "independence", epochs=1) for task in (tiny, blind))
+    torch.testing.assert_close(first.model.state_dict(), second.model.state_dict(), rtol=0, atol=0)
+
+
+def test_the_logistic_regression_meets_its_optimality_condition():
+    generator = torch.Generator().manual_seed(0)
+    features = 5 + torch.randn(60, 4, generator=generator) * torch.tensor([1, 10, 0.1, 3])
+    targets, weights = torch.arange(60) % 3, torch.rand(60, generator=generator)
+    weight, bias = logistic_regression(features, targets, weights, 3, ridge=0.1)
+    errors = (features @ weight.T + bias).softmax(1) - torch.eye(3)[targets]
+    errors *= weights[:, None] / weights.sum()
+    standard = (features - features.mean(0)) / features.std(0)
+    assert (errors.T @ standard + 0.1 * weight * features.std(0)).abs().max() < 1e-3
+    assert errors.sum(0).abs().max() < 1e-3
+
+
+def test_last_layer_changes_the_last_layer_alone(tiny):
+    plain, refit = (
+        nh.fit(tiny, m, epochs=1).model.state_dict() for m in ("baseline", "last_layer")
+    )
+    changed = {name for name in plain if not torch.equal(plain[name], refit[name])}
+    assert changed == {"classifier.weight", "classifier.bias"}
+
+
+@pytest.fixture(scope="module")
+def photos():
+    return nh.overlay_task(shortcut="none").train
+
+
+def test_evidence_is_fishers_criterion(photos):
+    split = photos.sample(24)  # few enough for a grid of 2 × 2
+    x = split.images.reshape(24, 2, 16, 2, 16, 3).mean((2, 4)).reshape(24, 12) / 255
+    classes = [x[split.targets == k] for k in (0, 1)]
+    within = sum(len(c) * np.cov(c.T, bias=True) for c in classes) / 24 + 1e-4 * np.eye(12)
+    between = sum(len(c) * np.outer(*[c.mean(0) - x.mean(0)] * 2) for c in classes) / 24
+    evidence, _ = Moments.of(split).kept(torch.arange(4), torch.eye(3))
+    assert evidence == pytest.approx(np.trace(np.linalg.solve(within, between)), rel=1e-2)
+
+
+@pytest.mark.parametrize("colour", [(1, 0, 0), (0.2, -0.9, 0.4), (0.6, 0.6, -0.5)])
+def test_the_eraser_finds_whatever_colour_a_pattern_has(photos, colour):
+    pattern = np.random.default_rng(0).choice([-12, 12], (2, 8, 8)).repeat(4, 1).repeat(4, 2)
+    marks = pattern[photos.targets, :, :, None] * np.array(colour)
+    images = (0.8 * photos.images + 25 + marks).round().astype(np.uint8)
+    eraser = find_eraser(replace(photos, images=images), 0.75)
+    direction = np.array(colour) / np.linalg.norm(colour)
+    assert eraser.colours.numpy() == pytest.approx(np.outer(direction, direction), abs=0.03)
+
+
+@pytest.mark.parametrize(("row", "column"), [(20, 9), (3, 27)])
+def test_the_eraser_finds_a_small_mark_wherever_it_is(photos, row, column):
+    marked = [photos.images.copy(), photos.images.copy()]
+    for images, values in zip(marked, (photos.targets, 1 - photos.targets), strict=True):
+        images[:, row : row + 3, column : column + 3] = 255 * values[:, None, None, None]
+    eraser = find_eraser(replace(photos, images=marked[0].copy()), 0.75)
+    assert eraser.mask.mean() < 0.2
+    torch.testing.assert_close(*(eraser(as_inputs(as_tensor(images))) for images in marked))
+
+
+def test_combined_erases_nothing_where_there_is_no_shortcut():
+    task = nh.overlay_task(shortcut="none")
+    ours, plain = (nh.fit(task, name, epochs=1, lr=1e-3) for name in ("combined", "baseline"))
+    assert ours.history["phase"][0] == "chose plain training"
+    assert ours.scores == plain.scores
+
+
+def test_combined_sieves_an_easy_task_that_no_erasure_cures(photos):
+    """Noise on one class has no mean, so a linear model cannot see it; a CNN can."""
+    noise = np.random.default_rng(0).integers(-60, 61, photos.images.shape)
+    images = (photos.images + noise * photos.targets[:, None, None, None]).clip(0, 255)
+    task = nh.Task.from_arrays(images.astype(np.uint8), photos.targets)
+    assert nh.fit(task, "combined", epochs=1, batch_size=32).history["phase"][0] == "chose to sieve"
+
+
+def test_combined_recovers_the_photo_and_opens_again_with_its_eraser(sample, tmp_path):
+    run = nh.fit(sample, "combined", epochs=4)
+    assert run.scores["val_robust"] > 70
+    run.save(tmp_path / "run")
+    assert (
+        nh.load(tmp_path / "run").predict(sample.val.images) == run.predict(sample.val.images)
+    ).all()
+
+
+def test_each_other_shortcut_is_drawn_as_described():
+    plain, digits = nh.overlay_task(shortcut="none").val, nh.overlay_task(alpha=1).val
+    domino, patch = (nh.overlay_task(shortcut=name).val.images for name in ("domino", "patch"))
+    assert (plain.images[::2] == plain.images[1::2]).all()
+    assert (domino[:, :32] == digits.images).all() and (domino[:, 32:] == plain.images).all()
+    assert (patch[:, :4, :4] == PALETTE[plain.shortcuts, None, None]).all()
+    assert (patch[:, 4:] == plain.images[:, 4:]).all()
+    coloured = nh.overlay_task(shortcut="colour")
+    assert coloured.classes == ["01234", "56789"]
+    brightest = coloured.val.images.max((1, 2)).argmax(1)
+    assert (brightest == coloured.val.shortcuts).all()  # red for 0, green for 1
+    assert not set(coloured.train.photo_ids) & set(coloured.val.photo_ids)

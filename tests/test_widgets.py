@@ -1,0 +1,62 @@
+import time
+
+import pytest
+
+import nbhelpers as nh
+from nbhelpers import widgets
+
+
+@pytest.fixture(scope="module")
+def run(sample):
+    return nh.fit(sample, epochs=2, cache=False)
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def test_a_bare_digit_decides_the_baselines_answer(run, sample):
+    parts = widgets.blend({"<b>plain": run}, sample).parts
+    parts["alpha"].value = 0.8
+    for digit, answer in enumerate(sample.classes):
+        parts["digit"].value = digit
+        assert f"&lt;b&gt;plain: {answer}" in parts["picture"].value
+    before = parts["picture"].value
+    parts["photo"].value = 7
+    assert parts["picture"].value != before
+
+
+def test_a_cell_of_the_matrix_leads_to_its_images(run, sample):
+    parts = widgets.matrix(run, sample).parts
+    cell = parts["cells"].children[2]
+    cell.click()
+    images = sample.val.images[(sample.val.targets == 0) & (sample.val.shortcuts == 1)][:16]
+    assert cell.description.startswith("airplane + 1")
+    assert all(widgets.png_address(image) in parts["picture"].value for image in images)
+
+
+def test_each_point_of_each_path_has_its_own_picture():
+    parts, pictures = widgets.strength().parts, []
+    for method in parts["method"].options[::-1]:
+        parts["method"].value = method
+        for step in range(1, parts["strength"].max + 1):
+            parts["strength"].value = step
+            pictures.append(bytes(parts["picture"].value))
+    assert len(set(pictures)) == len(pictures) >= 12
+
+
+def test_training_draws_as_it_goes_stops_and_starts_again(tiny, store):
+    parts = widgets.training(tiny, ["baseline"]).parts
+    (start, stop), empty = parts["buttons"].children, bytes(parts["picture"].value)
+    parts["epochs"].value = 100
+    start.click()
+    wait_for(lambda: bytes(parts["picture"].value) != empty)
+    stop.click()
+    wait_for(lambda: parts["status"].value == "Stopped.")
+    parts["epochs"].value = 1
+    start.click()
+    wait_for(lambda: parts["status"].value.startswith("Done"))
+    assert not store.exists()
