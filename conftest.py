@@ -8,9 +8,9 @@ from nbval.plugin import IPyNbCell
 
 
 def pytest_collectstart(collector):
-    """nbval compares every output but Markdown, which only `show` and progress bars produce."""
+    """Trained results are shown as Markdown or HTML alone. Tables are compared by their text."""
     if hasattr(collector, "skip_compare"):
-        collector.skip_compare += ("text/markdown",)
+        collector.skip_compare += ("text/markdown", "text/html")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -4,17 +4,18 @@ import argparse
 
 import torch
 
-from benchmarks import interfaces
+from benchmarks import audits, interfaces
 from benchmarks.methods import compare_speed
 from nbhelpers.hardware import Hardware
 from nbhelpers.studies import PAPER_METHODS, PROFILES
 
-PARTS = ["methods", "tricks", "functions", "notebooks"]
+PARTS = ["methods", "tricks", "functions", "notebooks", "explorers"]
+ON_FULL_DATA = ["audit", "loading"]  # only when named
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--only", nargs="+", choices=PARTS + ON_FULL_DATA, default=PARTS)
     parser.add_argument("--methods", nargs="+", choices=PAPER_METHODS, default=PAPER_METHODS)
     parser.add_argument("--profile", choices=PROFILES, default="quick", help="sample or full data")
     parser.add_argument("--classes", type=int, default=2)
@@ -35,6 +36,12 @@ def main() -> None:
         print(f"Ten times the images: {interfaces.tenfold_ratio():.1f} times as long\n", flush=True)
     if "notebooks" in options.only:
         interfaces.notebook_timings(options.profile)
+    if "explorers" in options.only:
+        print(interfaces.explorer_timings(), flush=True)
+    if "audit" in options.only:
+        print(audits.audit_outcomes().round(1).to_markdown(), flush=True)
+    if "loading" in options.only:
+        print(audits.loading())
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from statistics import median
 from typing import Any
 
@@ -14,6 +15,7 @@ import pandas as pd
 
 import nbhelpers as nh
 from benchmarks.methods import new_process, peak_megabytes
+from nbhelpers.studies import PAPER_METHODS
 
 TASKS: dict[str, dict[str, Any]] = {
     "sample, two-image": {},
@@ -79,3 +81,20 @@ def notebook_timings(profile: str) -> None:
             started = time.perf_counter()
             subprocess.run([*command, "--out", f"{scratch}/out"], env=environment, check=True)
             print(f"All notebooks, {state} store: {time.perf_counter() - started:.0f} s\n")
+
+
+def explorer_timings() -> str:
+    """The slowest of six answers of each explorer that does not train."""
+    from nbhelpers import widgets
+
+    task = nh.overlay_task()
+    runs = {name: nh.fit(task, name, epochs=1, progress=False) for name in PAPER_METHODS}
+    blend, strength = widgets.blend(runs, task).parts, widgets.strength().parts
+    cells = widgets.matrix(runs["baseline"], task).parts["cells"].children
+    moves: dict[str, Callable[[int], Any]] = {
+        "blend": lambda at: setattr(blend["photo"], "value", at),
+        "matrix": lambda at: cells[at % 4].click(),
+        "strength": lambda at: setattr(strength["strength"], "value", 1 + at % 3),
+    }
+    slowest = {n: max(_seconds(partial(m, at))[0] for at in range(1, 7)) for n, m in moves.items()}
+    return ", ".join(f"{name}: {1000 * seconds:.0f} ms" for name, seconds in slowest.items())

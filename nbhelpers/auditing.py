@@ -89,7 +89,7 @@ def audit(
         logits = logits_of(model, as_tensor(split.images), hardware)
         scores, correct = score(logits, split, task), logits.argmax(1).numpy() == split.targets
         table = None if split.shortcuts is None else groups.group_table(correct, split, task)
-        beats_chance = _beats_chance(correct, split, len(task.classes))
+        beats_chance = _beats_chance(correct, split)
         is_unseen &= not any(leak.endswith(f" ({name})") for leak in task.leaks)
         return Audit(
             *groups.judge(table, beats_chance, is_unseen),
@@ -105,11 +105,11 @@ def audit(
         )
 
 
-def _beats_chance(correct: np.ndarray, split: Split, classes: int) -> bool:
+def _beats_chance(correct: np.ndarray, split: Split) -> bool:
     """By balanced accuracy, since always naming the largest class may score well otherwise."""
     right, total = np.bincount(split.targets, correct), np.bincount(split.targets)
     low, _ = groups.wilson(right, total)
-    return bool(np.nanmean(low) > 100 / min(classes, np.count_nonzero(total)))
+    return bool(np.nanmean(low) > 100 / np.count_nonzero(total))
 
 
 def _notes(task: Task, beats_chance: bool) -> list[str]:

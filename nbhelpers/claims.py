@@ -66,14 +66,12 @@ CLAIMS = [
     ),
     Claim("α = 0.5: later epochs pass 96", "96", *_CURVE, (96, math.inf), 0.5, score="val_aligned"),
     Claim("α = 0.05: accuracy rises after epoch 1", "", *_CURVE, ABOVE, 0.05, score="rise"),
-    Claim("Ten images: tuned SSA gains, in points", "almost 25", "ten_image", *_SSA, (20, 30)),
-    Claim(
-        "Ten images: tuned SSA gains, in per cent",
-        "almost 25",
-        "ten_image",
-        *_SSA,
-        (20, 30),
-        relative=True,
+    *(
+        claim._replace(within=(20, 30), relative=unit == "per cent")
+        for unit in ("points", "per cent")
+        for claim in _both_rows(
+            f"Ten images: SSA gains, in {unit}", "almost 25", "ten_image", *_SSA
+        )
     ),
     Claim(
         "Width leaves the baseline as it is", "", "variations", "baseline, wider", "baseline", ALIKE

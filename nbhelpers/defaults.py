@@ -10,8 +10,9 @@ from nbhelpers.data.task import Task
 from nbhelpers.methods import Method
 from nbhelpers.own_models import is_trained
 
-FINE_TUNING = {"lr": 0.2, "forget_lr": 0.01, "pretrain_lr": 0.01}  # factors for a trained model
-MIN_STEPS_AN_EPOCH, MIN_BATCH = 12, 16
+FINE_TUNING = {"lr": 0.2, "forget_lr": 0.1, "pretrain_lr": 0.01}  # factors for a trained model
+STEPS_AN_EPOCH = 54  # on the task for which the defaults were tuned
+MIN_BATCH, MAX_REPEATS = 16, 4
 MAX_BATCH_PIXELS = 32 * 224 * 224
 
 
@@ -25,8 +26,10 @@ def method_for(
     defaults, adapted = kind().settings, {}
     if isinstance(task, Task) and task.about.get("data") == "own":
         count, height, width, _ = task.train.images.shape
-        fitting = min(count // MIN_STEPS_AN_EPOCH, MAX_BATCH_PIXELS // (height * width))
+        fitting = min(count // STEPS_AN_EPOCH, MAX_BATCH_PIXELS // (height * width))
         adapted["batch_size"] = min(defaults["batch_size"], max(fitting, MIN_BATCH))
+        repeats = round(STEPS_AN_EPOCH * adapted["batch_size"] / count)
+        adapted["epochs"] = defaults["epochs"] * min(max(repeats, 1), MAX_REPEATS)
     if model is not None:
         if "width" in options:
             raise InputError("width sizes the built-in network; leave it out when you pass model=.")

@@ -180,4 +180,4 @@ def reconstructions(run: Run, images: np.ndarray) -> np.ndarray:
 
 
 def _hardware(model: nn.Module) -> Hardware:
-    return Hardware(next(model.parameters()).device, "float32")
+    return Hardware(next(model.parameters(), torch.empty(0)).device, "float32")

@@ -57,6 +57,11 @@ def show(result: str | pd.DataFrame) -> None:
     display({"text/markdown": text}, raw=True)
 
 
+def show_html(result: Any) -> None:
+    """As `show`, for an audit. nbval does not compare HTML."""
+    display({"text/html": result._repr_html_()}, raw=True)
+
+
 def explore(explorer: Callable[..., Any], *arguments: Any) -> None:
     """Display a widget where someone can use it. In a saved batch run it would only be dead."""
     shell = get_ipython()

@@ -1,6 +1,7 @@
 """Figures of images and results. Each function returns its Matplotlib figure."""
 
 from collections.abc import Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -62,6 +63,7 @@ def image_rows(rows: Mapping[str, Any], title: str, columns: Sequence[str] = ())
         ax.set(xticks=[], yticks=[], frame_on=False)
     for row, (label, images) in enumerate(rows.items()):
         axes[row * count].set_ylabel(label, rotation=0, ha="right", va="center", fontsize=9)
+        axes[row * count].yaxis.label.set_parse_math(False)  # a class may be named "$5"
         for ax, image in zip(axes[row * count :], images, strict=False):
             ax.imshow(image, cmap="gray" if image.dtype == np.uint8 else "inferno")
     for ax, name in zip(axes, columns, strict=False):
@@ -70,13 +72,14 @@ def image_rows(rows: Mapping[str, Any], title: str, columns: Sequence[str] = ())
 
 
 def examples(task: Task, split: Split, title: str, count: int = 8) -> Figure:
-    """A row of images for each (class, digit) pair that occurs in `split`."""
+    """A row of images for each (class, shortcut value) pair in `split`, up to 20 rows."""
+    labels = [split.targets] if split.shortcuts is None else [split.targets, split.shortcuts]
     rows = {}
-    for target, name in enumerate(task.classes):
-        for shortcut, value in enumerate(task.shortcut_values):
-            found = np.flatnonzero((split.targets == target) & (split.shortcuts == shortcut))
-            if len(found):
-                rows[f"{name} + {value}"] = split.images[found[:count]]
+    for _, found in islice(pd.Series(range(len(split))).groupby(labels), 20):
+        name = str(task.classes[split.targets[found.iloc[0]]])
+        if split.shortcuts is not None:
+            name += f" + {task.shortcut_values[split.shortcuts[found.iloc[0]]]}"
+        rows[name] = split.images[found.iloc[:count]]
     return image_rows(rows, title)
 
 

@@ -68,10 +68,12 @@ _YARDSTICKS = [
 ]
 
 
-def _comparison(quick: list[str]) -> list[Arm]:
+def _comparison(quick: list[str], as_in_paper: list[str] = PAPER_METHODS) -> list[Arm]:
     arms = [_default("baseline", quick=True)]
     for method, options in CLOSEST_TO_PAPER.items():
-        arms += [Arm(f"{method}, as in paper", method, options), _default(method, method in quick)]
+        if method in as_in_paper:
+            arms.append(Arm(f"{method}, as in paper", method, options))
+        arms.append(_default(method, method in quick))
     return arms + _YARDSTICKS
 
 
@@ -94,7 +96,10 @@ STUDIES = {
     "three_image": Study("06", _comparison(quick=["ssa"]), task={"classes": 3}),
     # The sample has so few photos of ten classes that large batches would give too few steps.
     "ten_image": Study(
-        "08", _comparison(quick=["ssa"]), task={"classes": 10}, quick_options={"batch_size": 32}
+        "08",
+        _comparison(quick=["ssa"], as_in_paper=["ssa"]),
+        task={"classes": 10},
+        quick_options={"batch_size": 32},
     ),
     "alpha": Study(
         "07",

@@ -23,26 +23,26 @@ def with_interval(mean: float, half_width: float) -> str:
     return f"{mean:.1f}" if pd.isna(half_width) else f"{mean:.1f} ± {half_width:.1f}"
 
 
+def as_text(value: object) -> str:
+    """For Markdown: numbers to one decimal, blanks for NaN, and text that cannot become markup."""
+    if isinstance(value, float):
+        return "" if pd.isna(value) else f"{value:.1f}"
+    return html.escape(str(value), quote=False).translate({ord(c): f"\\{c}" for c in "\\|[`$*"})
+
+
 def markdown_table(table: pd.DataFrame) -> str:
-    """Numbers to one decimal, blanks for undefined ones, and text that cannot become markup."""
-
-    def text(value: object) -> str:
-        if isinstance(value, float):
-            return "" if pd.isna(value) else f"{value:.1f}"
-        return html.escape(str(value), quote=False).translate({ord(c): f"\\{c}" for c in "\\|[`$*"})
-
-    cells = table.map(text).rename(index=text, columns=text)
+    cells = table.map(as_text).rename(index=as_text, columns=as_text)
     return cells.to_markdown(disable_numparse=True)
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
 
-    def as_text(value: object) -> object:
+    def defused(value: object) -> object:
         is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
         return f"'{value}" if is_formula else value
 
-    table.map(as_text).to_csv(path, index=False)
+    table.map(defused).to_csv(path, index=False)
 
 
 def comparison_table(summary: pd.DataFrame) -> pd.DataFrame:

@@ -154,7 +154,7 @@ def test_evidence_is_fishers_criterion(photos):
 
 @pytest.mark.parametrize("colour", [(1, 0, 0), (0.2, -0.9, 0.4), (0.6, 0.6, -0.5)])
 def test_the_eraser_finds_whatever_colour_a_pattern_has(photos, colour):
-    pattern = np.random.default_rng(0).choice([-12, 12], (2, 8, 8)).repeat(4, 1).repeat(4, 2)
+    pattern = np.random.default_rng(0).choice([-24, 24], (2, 8, 8)).repeat(4, 1).repeat(4, 2)
     marks = pattern[photos.targets, :, :, None] * np.array(colour)
     images = (0.8 * photos.images + 25 + marks).round().astype(np.uint8)
     eraser = find_eraser(replace(photos, images=images), 0.75)

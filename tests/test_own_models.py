@@ -36,7 +36,7 @@ def test_every_method_trains_a_copy_of_a_resnet(few, method):
     torch.manual_seed(0)
     model = torchvision.models.resnet18(num_classes=2)
     before = model.fc.weight.clone()
-    options = {"checkpoints": 1} if method == "early_stopped" else {}
+    options = {"early_stopped": {"checkpoints": 1}, "jtt": {"lr": 1e-6}}.get(method, {})
     run = nh.fit(few, method, model=model, preprocess=NORMALISE, epochs=1, cache=False, **options)
     assert torch.equal(model.fc.weight, before)
     assert not torch.equal(run.model.network.fc.weight, before)

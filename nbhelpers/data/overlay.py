@@ -42,7 +42,7 @@ def overlay_task(
     photo_pools = _pools(photos, labels, seed, equal_sizes=True)
     digit_pools = _pools(digits, list(range(count)), seed, equal_sizes=False)
 
-    splits = {}
+    splits: dict[str, Any] = {}
     for stream, name in enumerate(("train", "val", "side", "test")):
         rng = np.random.default_rng([seed, stream, 0])
         photo_ids = np.concatenate(photo_pools[name])

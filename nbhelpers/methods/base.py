@@ -129,7 +129,8 @@ def _joined(parts: list[type[Method]]) -> type[Method]:
     members: dict[str, Any] = {"name": "+".join(sorted(part.name for part in parts))}
     for field in ("trained_with", "tuned_with"):
         own = sorted({getattr(part, field) for part in parts} - {getattr(Method, field)})
-        members[field] = " and ".join(own) or getattr(Method, field)
+        if len(own) > 1:  # a single one is inherited
+            members[field] = " and ".join(own)
     for part in parts:
         members |= part.when_joined
     return type(members["name"], tuple(parts), members)

@@ -6,7 +6,7 @@ colour; sieve if the task is suspiciously easy in some other way; otherwise leav
 
 from typing import Annotated
 
-from nbhelpers.methods.base import CONFLICTING_PAIRS, Count, Method, register
+from nbhelpers.methods.base import CONFLICTING_PAIRS, Count, Method, Strength, register
 from nbhelpers.methods.erasure import find_eraser
 from nbhelpers.methods.weighted_sieve import WeightedSieve
 from nbhelpers.pipeline import with_layers
@@ -20,7 +20,8 @@ class Combined(Method):
     tuned_with = CONFLICTING_PAIRS
     precedence = 2
 
-    epochs: Count = 8
+    epochs: Count = 12
+    lr: Strength = 3e-3
     evidence_share: Share = 0.75  # an erasure must take this much of the linear evidence
     too_easy: Share = 0.96  # training accuracy after one epoch from which it sieves
 
