@@ -6,9 +6,11 @@ import torch
 
 from benchmarks import audits, interfaces
 from benchmarks.methods import compare_speed
+from benchmarks.plain_beyond import TWINS
 from nbhelpers.hardware import Hardware
 from nbhelpers.studies import PAPER_METHODS, PROFILES
 
+METHODS = [*PAPER_METHODS, *TWINS]
 PARTS = ["methods", "tricks", "functions", "notebooks", "explorers"]
 ON_FULL_DATA = ["audit", "loading"]  # only when named
 
@@ -16,7 +18,7 @@ ON_FULL_DATA = ["audit", "loading"]  # only when named
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=PARTS + ON_FULL_DATA, default=PARTS)
-    parser.add_argument("--methods", nargs="+", choices=PAPER_METHODS, default=PAPER_METHODS)
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
     parser.add_argument("--profile", choices=PROFILES, default="quick", help="sample or full data")
     parser.add_argument("--classes", type=int, default=2)
     parser.add_argument("--seeds", type=int, default=3, help="each side trains once a seed")

@@ -5,7 +5,7 @@ import re
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
-from functools import cache
+from functools import cache, partial
 from importlib.util import find_spec
 from multiprocessing import get_context
 from pathlib import Path
@@ -17,10 +17,12 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import nbhelpers as nh
 from benchmarks.plain import PlainRun, ready_tensors
+from benchmarks.plain_beyond import TWINS
 from nbhelpers import kernels
 from nbhelpers.evaluation import score
 from nbhelpers.hardware import Hardware
 from nbhelpers.methods import method_class
+from nbhelpers.tuning import CONFLICTING_SHARE
 
 # Sides that turn one trick off, to show what it gains.
 WITHOUT: dict[str, tuple[str, Any]] = {
@@ -58,7 +60,7 @@ def compare_speed(
                 for side, process in processes.items()
             )
         ours = runs.loc[runs["side"] == "nh.fit", "seconds"].median()
-        flops = plain_flops(method, task)
+        flops = None if method in TWINS else plain_flops(method, task)
         for side, own in runs.groupby("side", sort=False):
             seconds = own["seconds"].median()
             rows.append(
@@ -70,7 +72,7 @@ def compare_speed(
                     "peak MB": f"{own['megabytes'].max():.0f}",
                     "val aligned": _spread(own["aligned"]),
                     "val conflicting": _spread(own["conflicting"]),
-                    "of matmul rate": f"{flops / seconds / rate:.0%}",
+                    "of matmul rate": f"{flops / seconds / rate:.0%}" if flops else "",
                 }
             )
     return pd.DataFrame(rows).set_index("method")
@@ -84,8 +86,9 @@ def _spread(values: pd.Series) -> str:
 def timed(
     side: str, method: str, task_settings: dict[str, Any], seed: int, hardware: Hardware
 ) -> dict[str, Any]:
-    _warm_up(side, method, hardware)
-    task = nh.overlay_task(**task_settings, seed=seed)
+    _warm_up(side, "baseline" if method in TWINS else method, hardware)
+    share = CONFLICTING_SHARE.get(method, 0)
+    task = nh.overlay_task(**task_settings, seed=seed, conflicting_share=share)
     seconds, scores = _train(side, method, task, seed, hardware)
     return {"side": side, "seconds": seconds, "megabytes": peak_megabytes(), **scores}
 
@@ -110,6 +113,8 @@ def _train(
     if side in ("plain", "SpuCo"):
         assert task.val
         data, kind = ready_tensors(task), SpucoRun if side == "SpuCo" else PlainRun
+        if method in TWINS:
+            kind = partial(TWINS[method], task)  # type: ignore[assignment]
         started = time.perf_counter()
         logits = kind(data, method, method_class(method)().settings, seed, device).fit()
         return time.perf_counter() - started, score(logits["val"], task.val, task)

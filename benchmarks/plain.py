@@ -26,6 +26,7 @@ def ready_tensors(task: Task, every: int = 1) -> Data:
     assert task.val and task.test
     watched = task.val.sample(WATCHED_IMAGES)
     splits = {"train": task.train, "watched": watched, "val": task.val, "test": task.test}
+    splits |= {"side": task.side} if task.side else {}
     return {
         name: TensorDataset(
             torch.tensor(split.images[::every]).permute(0, 3, 1, 2).contiguous() / 255,
@@ -60,6 +61,10 @@ class PlainRun:
 
     def fit(self) -> dict[str, Tensor]:
         """The logits of each split."""
+        self.train()
+        return {name: self.logits(name) for name in ("train", "val", "test")}
+
+    def train(self) -> None:
         settings = self.settings
         if self.method == "ssa":
             self.pretrain()
@@ -73,7 +78,6 @@ class PlainRun:
                 step += 1
             self.recompute_norms(self.model)
             self.logits("watched")
-        return {name: self.logits(name) for name in ("train", "val", "test")}
 
     def step(self, step: int, x: Tensor, labels: Tensor, main: Adam, sieves: list[Any]) -> None:
         features = [x]

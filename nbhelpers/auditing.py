@@ -77,7 +77,8 @@ def audit(
     is_unseen = name != "train" and name not in task.made_splits
     if isinstance(model, Run):
         is_unseen |= name != "train" and model.about.get("train_digest") == task.train.digest
-        classes = classes or (None if model.classes == task.classes else model.classes)
+        if classes is None and model.classes != task.classes:
+            classes = model.classes
         model = model.model
     if (joined := own_model(model, preprocess, blocks)) is None:
         raise InputError("audit needs a model: your own, or a run from nh.fit.")

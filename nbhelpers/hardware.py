@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -67,8 +68,8 @@ class Hardware:
         return f"{processor} ({torch.backends.cpu.get_cpu_capability()})"
 
 
-def _contiguous(_module: torch.nn.Module, inputs: tuple[torch.Tensor, ...]) -> torch.Tensor:
-    return inputs[0].contiguous()
+def _contiguous(_module: torch.nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(x.contiguous() if isinstance(x, torch.Tensor) else x for x in inputs)
 
 
 def _has_bfloat16(device: torch.device) -> bool:

@@ -48,7 +48,7 @@ class Call(nn.Module):
         self.function = function
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.function(images)
+        return self.function(images.contiguous())  # it may use `view`
 
 
 class Pipeline(nn.Sequential):

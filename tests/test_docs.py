@@ -11,8 +11,11 @@ PAGES = [ROOT / "README.md", ROOT / "data" / "README.md", *sorted(ROOT.glob("doc
 BUILT_IN = nh.method_names()
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/api.md", "docs/methods.md"])
-def test_the_python_samples_run(page):
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/api.md", "docs/methods.md", "docs/your-own-data.md"]
+)
+def test_the_python_samples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     samples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
     names = {"__name__": "__main__"}
     exec("\n".join(samples), names)

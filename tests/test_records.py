@@ -20,7 +20,9 @@ def test_each_default_is_the_winner_of_its_recorded_search():
     tuning = records.read_table("tuning")
     assert tuning.filter(like="test_").isna().all(axis=None)
     assert set(tuning["seed"]) == set(SEEDS)
-    assert tuning["method"].value_counts().to_dict() == dict.fromkeys(CANDIDATES, 8 * len(SEEDS))
+    tried = tuning["method"].value_counts() / len(SEEDS)
+    assert tried.to_dict() == {name: len(candidates) for name, candidates in CANDIDATES.items()}
+    assert tried.max() == tried["early_stopped"] == tried["random_encoder"]
     picked = {best.method: json.loads(best.settings) for best in winners(tuning).itertuples()}
     assert picked == {name: method_class(name)().settings for name in CANDIDATES}
 

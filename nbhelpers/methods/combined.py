@@ -10,7 +10,7 @@ from nbhelpers.methods.base import CONFLICTING_PAIRS, Count, Method, Strength, r
 from nbhelpers.methods.erasure import find_eraser
 from nbhelpers.methods.weighted_sieve import WeightedSieve
 from nbhelpers.pipeline import with_layers
-from nbhelpers.training import Trainer
+from nbhelpers.training import Batch, Trainer, Update
 
 Share = Annotated[float, 0, 1]
 
@@ -26,25 +26,34 @@ class Combined(Method):
     too_easy: Share = 0.96  # training accuracy after one epoch from which it sieves
 
     def train(self, trainer: Trainer) -> None:
+        choice = "plain training"
+        self.sieve: WeightedSieve | None = None
         if (eraser := find_eraser(trainer.task.train, self.evidence_share)) is not None:
-            trainer.history.append({"phase": "chose to erase"})
+            choice = "to erase"
             trainer.use(with_layers(trainer.model, erase=eraser))
         elif trainer.blocks and self.is_too_easy(trainer.spare()):
-            trainer.history.append({"phase": "chose to sieve"})
-            return self.sieve(len(trainer.blocks)).train(trainer)
-        else:
-            trainer.history.append({"phase": "chose plain training"})
-        return super().train(trainer)
+            choice = "to sieve"
+            self.sieve = self.scaled_sieve(len(trainer.blocks))
+            self.lr = self.sieve.lr
+        trainer.history.append({"phase": f"chose {choice}"})
+        super().train(trainer)
+
+    def prepare(self, trainer: Trainer) -> None:
+        super().prepare(trainer)
+        if self.sieve:
+            self.sieve.prepare(trainer)
+
+    def side_updates(self, batch: Batch) -> list[Update]:
+        return super().side_updates(batch) + (self.sieve.side_updates(batch) if self.sieve else [])
 
     def is_too_easy(self, probe: Trainer) -> bool:
         Method(epochs=1, lr=self.lr).train(probe)
         return 1 - probe.mistakes().float().mean().item() >= self.too_easy
 
-    def sieve(self, blocks: int) -> WeightedSieve:
+    def scaled_sieve(self, blocks: int) -> WeightedSieve:
         """The tuned sieve, its rates scaled as this method's `lr` is."""
         tuned, scale = WeightedSieve(), self.lr / Combined.lr
         return WeightedSieve(
-            epochs=self.epochs,
             lr=scale * tuned.lr,
             forget_lr=scale * tuned.forget_lr,
             sieved_blocks=min(tuned.sieved_blocks, blocks),
