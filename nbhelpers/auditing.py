@@ -133,7 +133,10 @@ def _probes(model: nn.Module, split: Split) -> pd.DataFrame | None:
     if len(sizes) < cells.nunique().prod() or cells.nunique().min() < 2 or sizes.min() < 8:
         return None
     drawn = cells.groupby(["class", "shortcut"]).sample(min(sizes.min(), 250), random_state=0)
-    halves = (split.take(drawn.index.to_numpy()[start::2]) for start in (0, 1))
+    rows = drawn.index.to_numpy()
+    # A photo that appears under several digits must stay in one half.
+    half = (np.arange(len(rows)) if split.photo_ids is None else split.photo_ids[rows]) % 2
+    halves = (split.take(rows[half == which]) for which in (0, 1))
     probes = diagnostics.linear_probes(model, *halves)
     return probes.pivot_table("accuracy", "reads", "block") if len(probes) else None
 

@@ -1,5 +1,6 @@
 """The defaults suit the built-in network and thousands of images. This adapts them to others."""
 
+from statistics import median
 from typing import Any
 
 from torch import nn
@@ -10,7 +11,7 @@ from nbhelpers.data.task import Task
 from nbhelpers.methods import Method
 from nbhelpers.own_models import is_trained
 
-FINE_TUNING = {"lr": 0.2, "forget_lr": 0.1, "pretrain_lr": 0.01}  # factors for a trained model
+FINE_TUNING = {"lr": 1, "forget_lr": 0.5, "pretrain_lr": 0.05}  # times `_fine_tuning_scale`
 STEPS_AN_EPOCH = 54  # on the task for which the defaults were tuned
 MIN_BATCH, MAX_REPEATS = 16, 4
 MAX_BATCH_PIXELS = 32 * 224 * 224
@@ -34,10 +35,21 @@ def method_for(
         if "width" in options:
             raise InputError("width sizes the built-in network; leave it out when you pass model=.")
         if is_trained(model):
-            adapted |= {o: defaults[o] * by for o, by in FINE_TUNING.items() if o in defaults}
+            scale = _fine_tuning_scale(model)
+            rates = {o: defaults[o] * by * scale for o, by in FINE_TUNING.items() if o in defaults}
+            adapted |= {option: float(f"{rate:.1g}") for option, rate in rates.items()}
         if blocks := len(blocks_of(model)):
             adapted |= _within(blocks, defaults)
     return kind(**adapted | options)
+
+
+def _fine_tuning_scale(model: nn.Module) -> float:
+    """Adam's steps ignore the size of the weights, which differs fivefold between checkpoints.
+
+    This makes the baseline's step a hundredth of a typical weight, and never raises a rate.
+    """
+    sizes = [p.detach().square().mean().sqrt().item() for p in model.parameters() if p.ndim > 1]
+    return min(1, 0.01 * median(sizes or [1]) / Method.lr)
 
 
 def _within(blocks: int, defaults: dict[str, Any]) -> dict[str, Any]:

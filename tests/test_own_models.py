@@ -77,7 +77,7 @@ def test_other_blocks_or_other_preprocessing_are_another_run(tiny):
 def test_a_trained_model_gets_lower_rates_and_a_fresh_one_does_not(tiny, model):
     first = nh.fit(tiny, model=model, epochs=1)
     assert first.settings["lr"] == 1e-3
-    assert nh.fit(tiny, model=first.model, epochs=1).settings["lr"] == pytest.approx(2e-4)
+    assert nh.fit(tiny, model=first.model, epochs=1).settings["lr"] < 1e-3
     assert nh.fit(tiny, model=first.model, epochs=1, lr=0.01).settings["lr"] == 0.01
 
 
