@@ -36,6 +36,7 @@ def method_for(
             raise InputError("width sizes the built-in network; leave it out when you pass model=.")
         if is_trained(model):
             scale = _fine_tuning_scale(model)
+            defaults["lr"] = min(defaults["lr"], Method.lr)
             rates = {o: defaults[o] * by * scale for o, by in FINE_TUNING.items() if o in defaults}
             adapted |= {option: float(f"{rate:.1g}") for option, rate in rates.items()}
         if blocks := len(blocks_of(model)):

@@ -137,11 +137,14 @@ def simple_models(fit_on: Split, score_on: Split) -> pd.DataFrame:
     def ninth(row: int, column: int) -> float:
         return accuracy(lambda x: x[:, :, 6 * row : 6 * row + 6, 6 * column : 6 * column + 6])
 
-    ninths = [[ninth(row, column) for column in range(3)] for row in range(3)]
-    table = pd.DataFrame(ninths, ["top", "middle", "bottom"], ["left", "centre", "right"])
-    table.loc["whole image", "left"] = accuracy(lambda x: F.avg_pool2d(x, 3))
-    table.loc["mean colour", "left"] = accuracy(lambda x: x.mean((2, 3)))
-    return table
+    found = {
+        f"{height} {side}": ninth(row, column)
+        for row, height in enumerate(["top", "middle", "bottom"])
+        for column, side in enumerate(["left", "centre", "right"])
+    }
+    found["whole image"] = accuracy(lambda x: F.avg_pool2d(x, 3))
+    found["mean colour"] = accuracy(lambda x: x.mean((2, 3)))
+    return pd.Series(found).to_frame("accuracy")
 
 
 def _balanced(split: Split) -> Split:

@@ -97,7 +97,7 @@ def test_without_shortcut_labels_it_cannot_tell_but_shows_where_the_label_is_eas
     )
     report = nh.audit(nn.Sequential(nn.Flatten(), nn.Linear(3072, 2)), bare)
     assert (report.verdict, report.groups) == ("cannot tell", None)
-    assert report.simple_models.iloc[:3].stack().idxmax() == ("top", "left")
+    assert report.simple_models["accuracy"].iloc[:9].idxmax() == "top left"
 
 
 def test_names_stay_text_and_the_report_needs_no_other_file(tmp_path):

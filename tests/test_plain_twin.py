@@ -58,7 +58,7 @@ def test_steps_stay_on_the_device_and_read_nothing_back(tiny, name, monkeypatch)
     finished = []
     monkeypatch.setattr(Trainer, "steps", watched_steps)
     # Only real devices have the fused optimizer; tests/test_gpu.py covers that.
-    monkeypatch.setattr(torch.optim, "Adam", lambda groups, lr, fused: torch.optim.SGD(groups, lr))
+    monkeypatch.setattr(torch.optim, "Adam", lambda groups, lr, **_: torch.optim.SGD(groups, lr))
     method = method_class(name)()
     method.train(Trainer(simple_cnn(2), tiny, Hardware(torch.device("meta"), "float32"), 24))
     assert len(finished) == (2 if name == "ssa" else 1)

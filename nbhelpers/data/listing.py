@@ -148,20 +148,26 @@ def _checked_cells(table: pd.DataFrame, path: Path) -> pd.DataFrame:
     table["file"] = table["file"].str.replace("\\", "/")
     needs_label = pd.Series(True, table.index)
     if "split" in table:
+        _check_filled("split", table["split"], path)
         known = SPLIT_NAMES | _SPLIT_NUMBERS
         for value in table["split"].unique():
-            checks.choice(f"split in {path.name}:", value.lower(), known)
+            checks.choice("split", value.lower(), known)
         table["split"] = table["split"].str.lower().map(known)
         needs_label = table["split"] != "unlabelled"
-    for column in {"file", "label", "shortcut"} & set(table):
-        if lines := list(table.index[(table[column] == "") & (needs_label | (column == "file"))]):
-            raise InputError(f"{path} has no {column} on {len(lines)} lines: {lines[:20]}.")
-        if column != "file":
-            table[column] = table[column].map(_composed)
-            _check_spelling(column, table.loc[needs_label, column].unique(), path)
+    _check_filled("file", table["file"], path)
+    for column in table.columns.intersection(["label", "shortcut", "unit"]):
+        table[column] = table[column].map(_composed)
+        _check_spelling(column, table.loc[needs_label, column].unique(), path)
+        if column != "unit":
+            _check_filled(column, table.loc[needs_label, column], path)
     if len(twice := table.loc[table["file"].duplicated(), "file"]):
         raise InputError(f"{path} lists {len(twice)} files more than once: {list(twice[:20])}.")
     return table.reset_index(drop=True)
+
+
+def _check_filled(column: str, values: pd.Series, path: Path) -> None:
+    if lines := values.index[values == ""].tolist():
+        raise InputError(f"{path} has no {column} on {len(lines)} lines: {lines[:20]}.")
 
 
 def _check_spelling(column: str, values: list[str], path: Path) -> None:
