@@ -18,9 +18,10 @@ from nbhelpers.remedy import METHODS
 
 # Each case: its seeds, the demo folder's settings, and the methods tried.
 CASES: dict[str, tuple[int, dict[str, Any], tuple[str, ...]]] = {
-    "95% aligned": (3, {"data": "full"}, METHODS),
-    "no shortcut": (10, {"planted": False}, METHODS),
-    "100% aligned": (3, {"aligned": 1}, ()),
+    "95% aligned, 9,000 photos": (2, {"data": "full", "mark": "blur"}, METHODS),
+    "95% aligned, 2,160 photos": (3, {"mark": "blur"}, METHODS),
+    "no shortcut": (10, {"mark": None}, METHODS),
+    "100% aligned": (3, {"aligned": 1, "mark": "blur"}, ()),
 }
 
 

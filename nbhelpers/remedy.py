@@ -109,16 +109,25 @@ def fix(
             runs.append(train(kind))
         except (InputError, FloatingPointError) as error:
             skipped[kind.name] = str(error)
-    candidates = compare_on_validation(runs, task.val)
+    candidates = compare_on_validation(runs, task.val, _doubt_allowed(runs, task, task.val))
     best, reason = _choose(candidates, task, task.val)
     after = audited(runs[best]) if best else before
     return Remedy(runs[best], reason, before, after, candidates, skipped, model is None)
 
 
-def compare_on_validation(runs: list[Run], val: Split) -> pd.DataFrame:
+def _doubt_allowed(runs: list[Run], task: Task, val: Split) -> float:
+    """A model that validation already shows to fail a group has less claim to stay."""
+    if val.shortcuts is not None:
+        correct = runs[0].predictions["val"].numpy() == val.targets
+        if groups.group_table(correct, val, task)["fails"].any():
+            return 0.2
+    return 0.05 / max(len(runs) - 1, 1)
+
+
+def compare_on_validation(runs: list[Run], val: Split, doubt: float) -> pd.DataFrame:
     """Each run's worst-group accuracy (else balanced), and its gain over the first run's.
 
-    The gain's lower bound comes from a paired bootstrap within groups, at 5% shared among runs.
+    The gain's lower bound is the `doubt` quantile of a paired bootstrap within groups.
     """
     correct = np.array([run.predictions["val"].numpy() == val.targets for run in runs])
     labels = [val.targets] if val.shortcuts is None else [val.targets, val.shortcuts]
@@ -130,7 +139,7 @@ def compare_on_validation(runs: list[Run], val: Split) -> pd.DataFrame:
         resampled.append(draws @ patterns.T / len(rows))
     combine = np.mean if val.shortcuts is None else np.min
     scores, drawn = 100 * combine(observed, axis=0), 100 * combine(resampled, axis=0)
-    lowest = np.quantile(drawn - drawn[:, :1], 0.05 / max(len(runs) - 1, 1), axis=0)
+    lowest = np.quantile(drawn - drawn[:, :1], doubt, axis=0)
     columns = {
         "val accuracy": 100 * correct.mean(1),
         "val balanced" if val.shortcuts is None else "val worst group": scores,

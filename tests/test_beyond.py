@@ -148,8 +148,17 @@ def test_evidence_is_fishers_criterion(photos):
     classes = [x[split.targets == k] for k in (0, 1)]
     within = sum(len(c) * np.cov(c.T, bias=True) for c in classes) / 24 + 1e-4 * np.eye(12)
     between = sum(len(c) * np.outer(*[c.mean(0) - x.mean(0)] * 2) for c in classes) / 24
-    evidence, _ = Moments.of(split).kept(torch.arange(4), torch.eye(3))
+    evidence = Moments.of(split).evidence(torch.arange(4), torch.eye(3))
     assert evidence == pytest.approx(np.trace(np.linalg.solve(within, between)), rel=1e-2)
+
+
+def test_shuffled_labels_leave_no_evidence_beyond_chance(photos):
+    moments = Moments.of(
+        replace(photos, targets=np.random.default_rng(0).permutation(photos.targets))
+    )
+    whole = torch.arange(moments.grid**2), torch.eye(3)
+    assert moments.evidence(*whole) > 0.2
+    assert abs(moments.kept(*whole)[0]) < 0.06
 
 
 @pytest.mark.parametrize("colour", [(1, 0, 0), (0.2, -0.9, 0.4), (0.6, 0.6, -0.5)])

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from PIL import Image
+from scipy.ndimage import gaussian_filter
 
 from nbhelpers.data.overlay import overlay_task
 
@@ -14,14 +15,14 @@ SCANNERS = np.array(["old scanner", "new scanner"])
 def write_demo(
     folder: Path,
     aligned: float = 0.95,
-    planted: bool = True,
+    mark: str | None = "line",
     seed: int = 0,
     data: str = "sample",
     classes: tuple[str, str] = ("airplane", "bird"),
 ) -> Path:
-    """Most photos of the second class come from a scanner that leaves a dark line somewhere.
+    """Most photos of the second class come from a scanner that leaves a dark "line" or a "blur".
 
-    Without `planted`, the table names the same scanners but no image has a line.
+    With no `mark`, the table names the same scanners but the images are untouched.
     """
     source = overlay_task(classes, data=data, seed=seed, shortcut="none")
     splits = [split for split in (source.train, source.side) if split is not None]
@@ -29,8 +30,11 @@ def write_demo(
     targets = np.concatenate([split.targets for split in splits])
     rng = np.random.default_rng(seed)
     scanners = targets ^ (rng.permutation(len(targets)) >= aligned * len(targets))
-    marked = np.flatnonzero(scanners & planted)
-    images[marked, :, rng.integers(32, size=len(marked))] //= 3
+    marked = np.flatnonzero(scanners)
+    if mark == "line":
+        images[marked, :, rng.integers(32, size=len(marked))] //= 3
+    elif mark == "blur":
+        images[marked] = gaussian_filter(images[marked], 1, axes=(1, 2))
 
     labels = np.array(classes)[targets]
     files = [f"{label}/{row:05}.png" for row, label in enumerate(labels)]

@@ -17,6 +17,7 @@ from nbhelpers.evaluation import shrunk
 from nbhelpers.pipeline import Eraser
 
 MAX_IMAGES, MAX_GRID = 8000, 16
+NOISE = 1e-4  # added to each variance, as if pixels held a little noise
 EASY = 2.0  # with this much evidence, a linear model is right on 92% of two classes
 MIN_VARIANCE_KEPT = 0.03  # erasing nearly everything removes any evidence, and is no cure
 
@@ -29,6 +30,7 @@ class Moments:
     within: Tensor  # the covariance within classes
     colour: Tensor  # the mean colour
     grid: int
+    count: int  # of the images
 
     @classmethod
     def of(cls, split: Split) -> "Moments":
@@ -43,16 +45,28 @@ class Moments:
         spread = centred - means[targets]
         within = (spread.T @ spread / len(split)).view(*pixels.shape[1:], *pixels.shape[1:])
         means = (means * (sizes[:, None] / len(split)).sqrt()).view(-1, *pixels.shape[1:])
-        return cls(means, within, pixels.mean((0, 1)), grid)
+        return cls(means, within, pixels.mean((0, 1)), grid, len(split))
+
+    def evidence(self, positions: Tensor, colours: Tensor) -> Tensor:
+        """At `positions`, along the orthonormal columns of `colours`."""
+        means, within = self._seen(positions, colours)
+        return (
+            means @ torch.linalg.solve(within + NOISE * torch.eye(len(within)), means.T)
+        ).trace()
 
     def kept(self, positions: Tensor, colours: Tensor) -> tuple[Tensor, Tensor]:
-        """Evidence and variance at `positions`, along the orthonormal columns of `colours`."""
-        means = (self.means[:, positions] @ colours).flatten(1)
+        """That evidence less what chance gives on so few images, and the variance there."""
+        means, within = self._seen(positions, colours)
+        variances = torch.linalg.eigvalsh(within)
+        features_an_image = (variances / (variances + NOISE)).sum() / self.count
+        by_chance = (len(means) - 1) * features_an_image
+        evidence = self.evidence(positions, colours) * (1 - features_an_image) - by_chance
+        return evidence, variances.sum() + means.square().sum()
+
+    def _seen(self, positions: Tensor, colours: Tensor) -> tuple[Tensor, Tensor]:
         within = self.within[positions][:, :, positions]
-        within = torch.einsum("paqb,ac,bd->pcqd", within, colours, colours).flatten(2).flatten(0, 1)
-        floor = 1e-4 * torch.eye(len(within))  # as if pixels held a little noise
-        evidence = (means @ torch.linalg.solve(within + floor, means.T)).trace()
-        return evidence, within.trace() + means.square().sum()
+        within = torch.einsum("paqb,ac,bd->pcqd", within, colours, colours)
+        return (self.means[:, positions] @ colours).flatten(1), within.flatten(2).flatten(0, 1)
 
 
 def find_eraser(split: Split, share: float) -> Eraser | None:
@@ -65,7 +79,9 @@ def find_eraser(split: Split, share: float) -> Eraser | None:
         return None
     for places, colours in _candidates(moments):
         left, variance_left = moments.kept(places, colours)
-        is_enough = left <= (1 - share) * evidence and left < EASY * (classes - 1)
+        # A small region may be just the core of a larger pattern, so it has to take nearly all.
+        strictness = 5 if 0.8 * positions < len(places) < positions else 1
+        is_enough = strictness * left <= (1 - share) * evidence and left < EASY * (classes - 1)
         if is_enough and variance_left >= MIN_VARIANCE_KEPT * variance:
             size = split.images.shape[1:3]
             if len(places) == positions:
@@ -79,7 +95,7 @@ def _candidates(moments: Moments) -> Iterator[tuple[Tensor, Tensor]]:
     """The positions and colours that each erasure keeps: small regions, a colour, larger ones."""
     _, positions, channels = moments.means.shape
     variances = moments.within.flatten(2).flatten(0, 1).diagonal().view(positions, channels)
-    alone = (moments.means.square().sum(0) / (variances + 1e-4)).sum(1)  # each position's evidence
+    alone = (moments.means.square().sum(0) / (variances + NOISE)).sum(1)  # each position's evidence
     ranked, all_colours = alone.argsort(descending=True), torch.eye(channels)
     for region, colours in ((1 / 32, 0), (1 / 8, 0), (0, 1), (1 / 4, 0), (1 / 2, 0), (0, 2)):
         if erased := int(region * positions):
@@ -97,7 +113,7 @@ def _least_telling_colours(moments: Moments, count: int) -> Tensor:
 
     def objective() -> Tensor:
         optimizer.zero_grad()
-        evidence, _ = moments.kept(torch.arange(positions), torch.linalg.qr(basis).Q)
+        evidence = moments.evidence(torch.arange(positions), torch.linalg.qr(basis).Q)
         loss = (evidence + 1e-6).log()
         loss.backward()
         return loss
