@@ -25,7 +25,10 @@ def method_for(
 ) -> Method:
     """`options` always win."""
     defaults, adapted = kind().settings, {}
-    if isinstance(task, Task) and task.about.get("data") == "own":
+    data = task.about.get("data") if isinstance(task, Task) else task.get("data", "sample")
+    if data == "sample":
+        adapted |= kind.on_the_sample
+    elif isinstance(task, Task) and data == "own":
         count, height, width, _ = task.train.images.shape
         fitting = min(count // STEPS_AN_EPOCH, MAX_BATCH_PIXELS // (height * width))
         adapted["batch_size"] = min(defaults["batch_size"], max(fitting, MIN_BATCH))

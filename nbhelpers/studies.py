@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from nbhelpers import checks
+from nbhelpers.defaults import method_for
 from nbhelpers.jobs import Job, Results
 from nbhelpers.methods import method_class
 from nbhelpers.sweeps import run_jobs
@@ -203,7 +204,9 @@ def study_jobs(name: str, profile: str = "full", seed: int = 0, alpha: float = 0
     seeds = range(checks.seed(seed), seed + (study.seeds if profile == "full" else 1))
     arms = [arm for arm in study.arms if arm.quick or profile == "full"]
     options = study.quick_options if profile == "quick" else {}
-    methods = [method_class(arm.method)(**arm.options | options) for arm in arms]
+    methods = [
+        method_for(task, None, method_class(arm.method), arm.options | options) for arm in arms
+    ]
     return [
         Job(task | arm.task, method, each, {"study": name, "label": arm.label})
         for each in seeds

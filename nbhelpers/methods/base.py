@@ -30,6 +30,7 @@ class Method:
     # In "a+b", the method of higher precedence wraps the other and sets their shared defaults.
     precedence: ClassVar[int | None] = 0  # None: it cannot be joined
     when_joined: ClassVar[dict[str, Any]] = {}  # defaults that change in "a+b"
+    on_the_sample: ClassVar[dict[str, Any]] = {}  # defaults that change on the bundled sample
 
     epochs: Count = 4
     batch_size: BatchSize = 128

@@ -9,6 +9,8 @@ from nbhelpers.training import Trainer
 
 @register("weighted_sieve")
 class WeightedSieve(SieveMethod):
+    on_the_sample = {"batch_size": 36}  # in too few steps, it forgets all and learns nothing
+
     forget_lr: Strength = 0.008
     forget_every: Count = 1
     sieve_momentum: Momentum = 0.0
