@@ -27,7 +27,7 @@ from nbhelpers.tuning import CONFLICTING_SHARE
 
 # Sides that turn one trick off, to show what it gains.
 WITHOUT: dict[str, tuple[str, Any]] = {
-    "no small-map kernels": ("faster_conv_pool", lambda _x: None),
+    "no fast kernels": ("faster_conv_pool", lambda _x: None),
     "no memory reuse": ("_reuse_freed_memory", lambda: None),
 }
 
