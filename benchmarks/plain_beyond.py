@@ -107,7 +107,7 @@ class GroupDRO(Twin):
 class LastLayer(Twin):
     def train(self) -> None:
         super().train()
-        assert self.task.side
+        assert self.task.side and self.task.side.shortcuts is not None
         conflicting = (self.task.side.shortcuts != self.task.side.targets).nonzero()[0]
         few, train = self.settings["labelled"], self.data["train"]
         side = self.data["side"][conflicting[torch.randperm(len(conflicting))[:few]]]

@@ -53,7 +53,8 @@ def scores(seed: int) -> list[dict[str, Any]]:
     found = []
     alike: dict[str, Any] = {"epochs": EPOCHS, "batch_size": BATCH, "anneal": False, "seed": seed}
     for method, own in {"group_dro": {}, "jtt": {"upweight": UPWEIGHT}}.items():
-        ours = nh.fit(task, method, cache=False, progress=False, **alike | own).model
+        options: dict[str, Any] = alike | own
+        ours = nh.fit(task, method, cache=False, progress=False, **options).model
         for side, model in {"ours": ours, "SpuCo": theirs[method]}.items():
             logits = model.cpu()(data["val"].tensors[0]).detach()
             found.append({"method": method, "side": side, **score(logits, task.val, task)})

@@ -24,7 +24,8 @@ def method_for(
     options: dict[str, Any],
 ) -> Method:
     """`options` always win."""
-    defaults, adapted = kind().settings, {}
+    defaults = kind().settings
+    adapted: dict[str, Any] = {}
     data = task.about.get("data") if isinstance(task, Task) else task.get("data", "sample")
     if data == "sample":
         adapted |= kind.on_the_sample
