@@ -98,10 +98,11 @@ def _all_block_features(
     model: nn.Module, images: np.ndarray, grid: int = MAX_SIDE
 ) -> dict[int, Tensor]:
     """Each block's output, averaged down to at most `grid` × `grid` positions."""
+    blocks, hardware = dict(enumerate(blocks_of(model), 1)), _hardware(model)
     found = defaultdict(list)
     for batch in as_tensor(images).split(batch_size_for(images.shape[1:3])):
-        with recording(dict(enumerate(blocks_of(model), 1))) as features:
-            outputs_of(model, batch, _hardware(model))
+        with recording(blocks) as features:
+            outputs_of(model, batch, hardware)
         for depth, maps in features.items():
             found[depth].append(F.adaptive_avg_pool2d(maps.cpu(), min(grid, *maps.shape[2:])))
     return {depth: torch.cat(parts) for depth, parts in found.items()}
@@ -119,7 +120,7 @@ def linear_probes(model: nn.Module, fit_on: Split, score_on: Split) -> pd.DataFr
         known, new = fitting[depth].flatten(1), scoring[depth].flatten(1)
         for reads, field in {"class": "targets", "shortcut": "shortcuts"}.items():
             given, wanted = (torch.tensor(getattr(split, field)) for split in splits)
-            right = ridge_predictions(known, given, new) == wanted
+            right = _ridge_predictions(known, given, new) == wanted
             rows.append([depth, reads, 100 * right.float().mean().item()])
     return pd.DataFrame(rows, columns=["block", "reads", "accuracy"])
 
@@ -131,7 +132,7 @@ def simple_models(fit_on: Split, score_on: Split) -> pd.DataFrame:
     given, wanted = (torch.tensor(split.targets) for split in splits)
 
     def accuracy(view: Callable[[Tensor], Tensor]) -> float:
-        right = ridge_predictions(view(known).flatten(1), given, view(new).flatten(1)) == wanted
+        right = _ridge_predictions(view(known).flatten(1), given, view(new).flatten(1)) == wanted
         return 100 * pd.Series(right.numpy()).groupby(wanted.numpy()).mean().mean()
 
     def ninth(row: int, column: int) -> float:
@@ -152,7 +153,7 @@ def _balanced(split: Split) -> Split:
     return split.take(by_class.sample(by_class.size().min(), random_state=0).index.to_numpy())
 
 
-def ridge_predictions(known: Tensor, labels: Tensor, new: Tensor) -> Tensor:
+def _ridge_predictions(known: Tensor, labels: Tensor, new: Tensor) -> Tensor:
     mean, spread = known.mean(0), known.std(0).clamp_min(1e-4)
     known, new = (known - mean) / spread, (new - mean) / spread
     wanted = F.one_hot(labels).float()

@@ -38,6 +38,11 @@ def series_here() -> Path:
     return next((p for p in (Path("notebooks"), Path()) if (p / _OWN_COPIES).exists()), NOTEBOOKS)
 
 
+def is_taken(folder: Path) -> bool:
+    """Whether anything but an empty folder is there."""
+    return folder.exists() and (not folder.is_dir() or any(folder.iterdir()))
+
+
 def unused(path: Path) -> Path:
     """`path`, or the first of path-2, path-3 and so on that does not exist."""
     names = (path.with_name(f"{path.name}-{n}") if n > 1 else path for n in count(1))

@@ -15,6 +15,7 @@ from nbhelpers.checks import InputError
 from nbhelpers.data.task import Split, Task
 from nbhelpers.defaults import method_for
 from nbhelpers.fitting import check_task, fit_method
+from nbhelpers.folders import is_taken
 from nbhelpers.hardware import Hardware
 from nbhelpers.methods import Method, method_class
 from nbhelpers.own_models import Preprocess, in_task_order, own_model
@@ -62,7 +63,7 @@ class Remedy:
 
 def check_new_folder(folder: str | Path) -> Path:
     folder = Path(folder).expanduser()
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+    if is_taken(folder):
         raise InputError(f"{folder} exists already, and may hold a model; name a new folder.")
     return folder
 

@@ -19,6 +19,7 @@ from torch import Tensor, nn
 from nbhelpers.checks import InputError
 from nbhelpers.data.arrays import as_images
 from nbhelpers.evaluation import as_tensor, logits_of
+from nbhelpers.folders import is_taken
 from nbhelpers.hardware import Hardware, cpu_threads
 from nbhelpers.models import simple_cnn
 from nbhelpers.own_models import Preprocess, own_model
@@ -89,7 +90,7 @@ class Run:
         from safetensors.torch import save
 
         folder = Path(folder).expanduser().absolute()
-        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        if is_taken(folder):
             raise FileExistsError(f"{folder} exists already; save the run to a new folder.")
         groups = {"model": self.model.state_dict()}
         groups |= {"predictions": self.predictions, "extras": self.extras}
