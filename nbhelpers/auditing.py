@@ -4,20 +4,22 @@ from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from nbhelpers import audit_page, diagnostics, groups
+from nbhelpers import diagnostics
 from nbhelpers.checks import InputError
 from nbhelpers.data.task import Split, Task
 from nbhelpers.evaluation import as_tensor, logits_of, score
 from nbhelpers.fitting import check_task
+from nbhelpers.groups import RULE, group_table, judge, wilson
 from nbhelpers.hardware import Hardware, cpu_threads
 from nbhelpers.own_models import Preprocess, check_outputs, in_task_order, own_model
+from nbhelpers.pages import render
 from nbhelpers.run import Run
 
 EXAMPLES = 8
@@ -36,6 +38,7 @@ class Audit:
     simple_models: pd.DataFrame | None = field(repr=False)
     examples: pd.DataFrame = field(repr=False)  # the worst ones, with their images and saliency
     notes: list[str] = field(repr=False)
+    rule: ClassVar[str] = RULE
 
     @property
     def failing(self) -> list[tuple[Any, Any]]:
@@ -48,10 +51,12 @@ class Audit:
 
     def save(self, path: str | Path) -> None:
         """One HTML file that needs no other."""
-        Path(path).expanduser().write_text(audit_page.page(self), encoding="utf-8")
+        Path(path).expanduser().write_text(
+            render("audit_report.html", audit=self), encoding="utf-8"
+        )
 
     def _repr_html_(self) -> str:
-        return audit_page.section(self)
+        return render("audit.html", audit=self)
 
     def __str__(self) -> str:
         accuracy = f"Accuracy on the {self.split} split: {self.accuracy:.1f}%."
@@ -89,11 +94,11 @@ def audit(
     with cpu_threads(), torch.enable_grad():
         logits = logits_of(model, as_tensor(split.images), hardware)
         scores, correct = score(logits, split, task), logits.argmax(1).numpy() == split.targets
-        table = None if split.shortcuts is None else groups.group_table(correct, split, task)
+        table = None if split.shortcuts is None else group_table(correct, split, task)
         beats_chance = _beats_chance(correct, split)
         is_unseen &= not any(leak.endswith(f" ({name})") for leak in task.leaks)
         return Audit(
-            *groups.judge(table, beats_chance, is_unseen),
+            *judge(table, beats_chance, is_unseen),
             accuracy=scores["accuracy"],
             balanced=scores["balanced"],
             split=name,
@@ -109,7 +114,7 @@ def audit(
 def _beats_chance(correct: np.ndarray, split: Split) -> bool:
     """By balanced accuracy, since always naming the largest class may score well otherwise."""
     right, total = np.bincount(split.targets, correct), np.bincount(split.targets)
-    low, _ = groups.wilson(right, total)
+    low, _ = wilson(right, total)
     return bool(np.nanmean(low) > 100 / np.count_nonzero(total))
 
 

@@ -2,9 +2,11 @@
 
 import difflib
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any
+
+import numpy as np
 
 
 class InputError(ValueError):
@@ -33,6 +35,18 @@ def whole(what: str, value: Any, low: float = -math.inf, high: float = math.inf)
     if not (is_whole and low <= value <= high):
         raise InputError(f"{what} must be a whole number{_span(low, high)}, not {value!r}.")
     return int(value)
+
+
+def is_several(value: Any) -> bool:
+    """A list, a range or the like. Text and a dict each count as one value."""
+    return np.iterable(value) and not isinstance(value, str | Mapping)
+
+
+def listed(what: str, values: Any) -> list[Any]:
+    """One value or several, as a list."""
+    if not (values := list(values) if is_several(values) else [values]):
+        raise InputError(f"{what} is empty; give at least one value.")
+    return values
 
 
 def seed(value: Any) -> int:

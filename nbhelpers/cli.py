@@ -112,7 +112,7 @@ def _sweep(options: argparse.Namespace) -> int:
 
 def _study(options: argparse.Namespace) -> int:
     names = options.names or list(STUDIES)
-    jobs = [job for name in names for job in study_jobs(name, options.profile)]
+    jobs = [job for name in names for job in study_jobs(name, options.profile)]  # checks the names
     if options.record and options.profile != "full":
         raise InputError("Only the full profile is recorded.")
     if options.record:

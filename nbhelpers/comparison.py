@@ -41,6 +41,11 @@ def compare(table: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame([dict(runs.iloc[0][keys]) | _summary(runs) for _, runs in groups])
 
 
+def name_column(table: pd.DataFrame) -> str:
+    """A study's rows go by their label, and a sweep's by their method."""
+    return "label" if "label" in table else "method"
+
+
 def _summary(runs: pd.DataFrame) -> dict[str, Any]:
     summary: dict[str, Any] = {
         "tried": runs["settings"].nunique(),
@@ -56,11 +61,12 @@ def _summary(runs: pd.DataFrame) -> dict[str, Any]:
             f"There is no validation score by which to pick {runs['method'].iloc[0]}'s settings. "
             "Give the task val=; test data must not pick them."
         )
-    chosen = runs[(runs["settings"] == means.fillna(-1).idxmax()) & ~runs["failed"]]
+    best = means.fillna(-1).idxmax()
+    chosen = runs[(runs["settings"] == best) & ~runs["failed"]]
     summary = {"seeds": len(chosen), **summary, "picked_by": score if len(means) > 1 else None}
     for name in SCORE_COLUMNS:
         summary |= {name: chosen[name].mean(), f"{name}_ci": half_width(chosen[name])}
-    return summary | {"settings": means.fillna(-1).idxmax()}
+    return summary | {"settings": best}
 
 
 def against_controls(results: Results) -> pd.DataFrame:

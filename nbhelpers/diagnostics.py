@@ -1,7 +1,7 @@
 """Ways to see what a model relies on. Models take floats from 0 to 1; images here are uint8."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 
 import numpy as np
@@ -12,7 +12,6 @@ from torch import Tensor, nn
 
 from nbhelpers.blocks import blocks_of, recording
 from nbhelpers.checks import InputError
-from nbhelpers.data.arrays import MAX_SIDE
 from nbhelpers.data.task import Split
 from nbhelpers.evaluation import (
     as_inputs,
@@ -91,21 +90,25 @@ class Complement(nn.Module):
 
 
 def block_features(model: nn.Module, images: np.ndarray, depth: int) -> Tensor:
-    return _all_block_features(model, images)[depth]
+    return torch.cat([features[depth].cpu() for features in _block_outputs(model, images)])
 
 
-def _all_block_features(
-    model: nn.Module, images: np.ndarray, grid: int = MAX_SIDE
-) -> dict[int, Tensor]:
-    """Each block's output, averaged down to at most `grid` × `grid` positions."""
+def _block_outputs(model: nn.Module, images: np.ndarray) -> Iterator[dict[int, Tensor]]:
+    """Each block's output, a batch at a time."""
     blocks, hardware = dict(enumerate(blocks_of(model), 1)), _hardware(model)
-    found = defaultdict(list)
     for batch in as_tensor(images).split(batch_size_for(images.shape[1:3])):
         with recording(blocks) as features:
             outputs_of(model, batch, hardware)
+        yield features
+
+
+def _coarse_features(model: nn.Module, images: np.ndarray) -> dict[int, Tensor]:
+    """Each block's output, averaged down to at most 4 × 4 positions: one row an image."""
+    found = defaultdict(list)
+    for features in _block_outputs(model, images):
         for depth, maps in features.items():
-            found[depth].append(F.adaptive_avg_pool2d(maps.cpu(), min(grid, *maps.shape[2:])))
-    return {depth: torch.cat(parts) for depth, parts in found.items()}
+            found[depth].append(F.adaptive_avg_pool2d(maps.cpu(), min(4, *maps.shape[2:])))
+    return {depth: torch.cat(parts).flatten(1) for depth, parts in found.items()}
 
 
 def linear_probes(model: nn.Module, fit_on: Split, score_on: Split) -> pd.DataFrame:
@@ -114,13 +117,12 @@ def linear_probes(model: nn.Module, fit_on: Split, score_on: Split) -> pd.DataFr
     In `fit_on` the shortcut must not predict the class, or either probe could use the other's cue.
     """
     splits = fit_on.sample(2000), score_on.sample(1000)
-    fitting, scoring = (_all_block_features(model, split.images, grid=4) for split in splits)
+    fitting, scoring = (_coarse_features(model, split.images) for split in splits)
     rows = []
     for depth in fitting:
-        known, new = fitting[depth].flatten(1), scoring[depth].flatten(1)
         for reads, field in {"class": "targets", "shortcut": "shortcuts"}.items():
             given, wanted = (torch.tensor(getattr(split, field)) for split in splits)
-            right = _ridge_predictions(known, given, new) == wanted
+            right = _ridge_predictions(fitting[depth], given, scoring[depth]) == wanted
             rows.append([depth, reads, 100 * right.float().mean().item()])
     return pd.DataFrame(rows, columns=["block", "reads", "accuracy"])
 

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from torch import nn
 
+from nbhelpers.checks import is_several
 from nbhelpers.data.overlay import describe_overlay, overlay_task
 from nbhelpers.data.task import Task
 from nbhelpers.evaluation import SCORE_COLUMNS, is_aligned
@@ -65,7 +66,7 @@ class Job:
     def build_task(self) -> Task:
         if isinstance(self.task, Task):
             return self.task
-        hashable = {k: tuple(v) if _is_list(v) else v for k, v in self.task.items()}
+        hashable = {k: tuple(v) if is_several(v) else v for k, v in self.task.items()}
         return _overlay(seed=self.seed, **hashable)
 
     def run(
@@ -102,10 +103,6 @@ class Job:
 
 # Neighbouring jobs mostly share their task; keeping more than one would only cost memory.
 _overlay = lru_cache(maxsize=1)(overlay_task)
-
-
-def _is_list(value: Any) -> bool:
-    return np.iterable(value) and not isinstance(value, str)
 
 
 def _cells(run: Run) -> Rows:

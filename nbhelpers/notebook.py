@@ -58,7 +58,7 @@ def show(result: str | pd.DataFrame) -> None:
 
 
 def show_html(result: Any) -> None:
-    """As `show`, for an audit. nbval does not compare HTML."""
+    """As `show`, for an audit. conftest.py keeps nbval from comparing it."""
     display({"text/html": result._repr_html_()}, raw=True)
 
 

@@ -46,10 +46,9 @@ def own_model(
 
 def _checked_blocks(model: nn.Module, blocks: Sequence[str]) -> list[str]:
     known = [name for name, _ in model.named_modules() if name]
-    given = [blocks] if isinstance(blocks, str) else blocks
-    names = [checks.choice("block", name, known) for name in given]
+    names = [checks.choice("block", name, known) for name in checks.listed("blocks", blocks)]
     nested = any(b.startswith(f"{a}.") for a in names for b in names)
-    if nested or names != [n for n in known if n in names] or not 1 <= len(names) <= MAX_BLOCKS:
+    if nested or names != [n for n in known if n in names] or len(names) > MAX_BLOCKS:
         raise InputError(
             f"blocks must name 1 to {MAX_BLOCKS} separate modules in the model's order, "
             f"not {names}."

@@ -11,7 +11,7 @@ import seaborn as sns
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from nbhelpers.comparison import compare, half_width
+from nbhelpers.comparison import compare, half_width, name_column
 from nbhelpers.data.task import Split, Task
 from nbhelpers.records import recorded
 from nbhelpers.tables import early_paths, paper_table_1, strength_paths
@@ -145,6 +145,13 @@ def learning_curves(histories: Mapping[str, pd.DataFrame], title: str) -> Figure
     return lines(table[table["phase"] == "train"], "epoch", ys, title)
 
 
+def probes(tables: Mapping[str, pd.DataFrame]) -> Figure:
+    """`diagnostics.linear_probes` tables, by name."""
+    table = pd.concat(tables, names=["label"]).pivot_table("accuracy", ["label", "block"], "reads")
+    ys = {"shortcut": "digit read from the block (%)", "class": "class read from the block (%)"}
+    return lines(table.reset_index(), "block", ys, "Linear probes")
+
+
 def signature(
     runs: pd.DataFrame,
     title: str = "Does the model look at the photo?",
@@ -158,7 +165,7 @@ def signature(
     if runs.empty:
         return _nothing_to_draw(title)
     summary = compare(runs)
-    labels = list(summary["label" if "label" in summary else "method"])
+    labels = list(summary[name_column(summary)])
     palette = colours([*labels, *(paths or {})])
     figure, (ax,) = new_figure(title, (9.4, 5.4))
     for name, path in (paths or {}).items():
@@ -196,7 +203,7 @@ def bars(runs: pd.DataFrame, title: str) -> Figure:
     if runs.empty:
         return _nothing_to_draw(title)
     summary = compare(runs)
-    labels = list(summary["label" if "label" in summary else "method"])
+    labels = list(summary[name_column(summary)])
     figure, (ax,) = new_figure(title, (7.5, 0.3 * len(labels) + 1.2))
     shades = list(colours(labels).values())
     ax.barh(labels, summary["test_robust"], xerr=summary["test_robust_ci"].fillna(0), color=shades)

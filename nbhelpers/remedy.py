@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 from torch import nn
 
-from nbhelpers import audit_page, checks, groups
+from nbhelpers import checks, groups
 from nbhelpers.auditing import Audit, audit
 from nbhelpers.checks import InputError
 from nbhelpers.data.task import Split, Task
@@ -19,6 +19,7 @@ from nbhelpers.folders import is_taken
 from nbhelpers.hardware import Hardware
 from nbhelpers.methods import Method, method_class
 from nbhelpers.own_models import Preprocess, in_task_order, own_model
+from nbhelpers.pages import render
 from nbhelpers.run import Run
 from nbhelpers.training import Trainer
 
@@ -45,17 +46,21 @@ class Remedy:
     candidates: pd.DataFrame = field(repr=False)  # validation scores only
     skipped: dict[str, str] = field(repr=False)  # method: what it lacked
     is_stand_in: bool = field(repr=False)
+    stand_in_note: ClassVar[str] = (
+        "No model was given, so a small CNN was trained on these images as a stand-in. "
+        "The findings show what the data invites, not what your own model does."
+    )
 
     def save(self, folder: str | Path) -> Path:
         """Write `model/` and `report.html` into a new folder; returns the report's path."""
         folder = check_new_folder(folder)
-        page = audit_page.page(self.before, self)
+        page = render("audit_report.html", audit=self.before, remedy=self)
         self.chosen.save(folder / "model")
         (folder / "report.html").write_text(page, encoding="utf-8")
         return folder / "report.html"
 
     def __str__(self) -> str:
-        stand_in = [audit_page.STAND_IN] if self.is_stand_in else []
+        stand_in = [self.stand_in_note] if self.is_stand_in else []
         return "\n".join(
             [*stand_in, str(self.before), f"Chosen: {self.chosen.method}. {self.reason}"]
         )

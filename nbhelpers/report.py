@@ -16,10 +16,10 @@ from nbconvert import HTMLExporter
 from nbconvert.filters import markdown2html_mistune
 
 from nbhelpers import plots
-from nbhelpers.audit_page import TEMPLATES
 from nbhelpers.claims import verdicts
 from nbhelpers.hardware import Hardware
 from nbhelpers.methods import method_class, method_names
+from nbhelpers.pages import render
 
 _FORMULA = re.compile(r"(\$\$.+?\$\$|\$[^$\n]+?\$)", re.DOTALL)
 
@@ -43,17 +43,19 @@ def write_site(folder: Path, names: list[str]) -> Path:
     found = {Path(n).stem: nbformat.read(folder / n, 4) for n in names if (folder / n).exists()}
     notebooks = {stem: book for stem, book in found.items() if "papermill" in book.metadata}
     pages = [_summary(stem, notebook) for stem, notebook in notebooks.items()]
-    exporter = HTMLExporter(exclude_anchor_links=True, exclude_input_prompt=True)
-    exporter.exclude_output_prompt = True
+    exporter = HTMLExporter(
+        exclude_anchor_links=True, exclude_input_prompt=True, exclude_output_prompt=True
+    )
     for page, notebook in zip(pages, notebooks.values(), strict=True):
-        navigation = TEMPLATES.get_template("navigation.html").render(pages=pages, page=page)
+        navigation = render("navigation.html", pages=pages, page=page)
         text, _ = exporter.from_notebook_node(notebook, {"metadata": {"name": page["title"]}})
         html = _offline(text, navigation, _figure_titles(notebook), set(notebooks))
         (folder / f"{page['stem']}.html").write_text(html, encoding="utf-8")
 
     figure = io.BytesIO()
     plots.recorded_signature().savefig(figure, format="png", dpi=100)
-    index = TEMPLATES.get_template("index.html").render(
+    index = render(
+        "index.html",
         pages=pages,
         signature=base64.b64encode(figure.getvalue()).decode(),
         verdicts=verdicts().to_html(border=0),

@@ -6,7 +6,6 @@ from inspect import signature
 from itertools import product
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from torch import nn
 
@@ -43,17 +42,17 @@ def sweep(
     """
     for name in where:
         checks.choice("sweep argument", name, Workers.__dataclass_fields__)
-    tasks = [_checked_task(task) for task in _listed("tasks", tasks)]
-    grid = {option: _listed(option, values) for option, values in (settings or {}).items()}
+    tasks = [_checked_task(task) for task in checks.listed("tasks", tasks)]
+    grid = {option: checks.listed(option, values) for option, values in (settings or {}).items()}
     model = own_model(model, preprocess, blocks)
-    kinds = [method_class(name) for name in _listed("methods", methods)]
+    kinds = [method_class(name) for name in checks.listed("methods", methods)]
     known = dict.fromkeys(option for kind in kinds for option in kind().settings)
     for option in grid:
         checks.choice("option of these methods", option, known)
     grids = {kind: {o: grid[o] for o in grid if o in kind().settings} for kind in kinds}
     if not isinstance(seeds, Iterable):
         seeds = range(checks.whole("seeds, if not a list,", seeds, 1, MAX_RUNS))
-    seeds = [checks.seed(seed) for seed in _listed("seeds", seeds)]
+    seeds = [checks.seed(seed) for seed in checks.listed("seeds", seeds)]
     size = len(tasks) * len(seeds) * sum(math.prod(map(len, g.values())) for g in grids.values())
     if size > MAX_RUNS:
         raise InputError(f"This sweep has {size:,} runs; the limit is {MAX_RUNS:,}.")
@@ -75,13 +74,6 @@ def sweep(
 def run_jobs(jobs: list[Job], workers: Workers) -> Results:
     outcomes = dict(workers.run(jobs))
     return Results.of(outcomes[position] for position in range(len(jobs)))
-
-
-def _listed(what: str, values: Any) -> list[Any]:
-    is_one = isinstance(values, str | Mapping) or not np.iterable(values)
-    if not (values := [values] if is_one else list(values)):
-        raise InputError(f"{what} is empty; give at least one.")
-    return values
 
 
 def _checked_task(task: Any) -> TaskOrSettings:

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from nbhelpers.comparison import KEPT_APART, against_controls, compare, half_width
+from nbhelpers.comparison import KEPT_APART, against_controls, compare, half_width, name_column
 from nbhelpers.jobs import Results
 from nbhelpers.methods.controls import CONTROLS
 from nbhelpers.records import read_table, recorded
@@ -47,7 +47,7 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
 
 def comparison_table(summary: pd.DataFrame) -> pd.DataFrame:
     """`compare`'s main scores as text, with whichever columns tell its rows apart."""
-    name = "label" if "label" in summary else "method"
+    name = name_column(summary)
     differing = [c for c in ("task", "data", "alpha") if c in summary and summary[c].nunique() > 1]
     if name == "method" and summary.duplicated([name, *differing]).any():
         differing = [c for c in KEPT_APART[2:] if c in summary and summary[c].nunique() > 1]

@@ -13,11 +13,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from nbhelpers import diagnostics, plots, progress, tables
-from nbhelpers.audit_page import png_address
 from nbhelpers.data.shortcuts import overlay
 from nbhelpers.data.sources import load_source
 from nbhelpers.data.task import Task
 from nbhelpers.fitting import fit
+from nbhelpers.pages import png_address
 from nbhelpers.run import Run
 
 
@@ -130,13 +130,17 @@ class _Stopped(Exception):
     pass
 
 
+_STOPPING = threading.Event()  # one serves all, since only one run trains at a time
+
+
 def training(task: Task, methods: list[str]) -> Explorer:
     """Train in a thread, so that the kernel is free to hear the stop button."""
     method = ui.Dropdown(options=methods, description="method")
     epochs = ui.IntSlider(20, 1, 100, description="epochs")
     start, stop = ui.Button(description="Train"), ui.Button(description="Stop", disabled=True)
     status, picture = ui.Label("Ready."), ui.Image(format="png", layout={"width": "468px"})
-    stopping, drawn = threading.Event(), -1
+    drawn = -1
+    _STOPPING.set()  # running the cell again takes away an earlier training's stop button
 
     def draw(history: list[dict[str, Any]]) -> None:
         nonlocal drawn
@@ -144,7 +148,7 @@ def training(task: Task, methods: list[str]) -> Explorer:
             drawn, picture.value = len(history), _chart(partial(_curves, history, epochs.value))
 
     def watch(history: list[dict[str, Any]]) -> None:
-        if stopping.is_set():
+        if _STOPPING.is_set():
             raise _Stopped
         draw(history)
 
@@ -162,12 +166,12 @@ def training(task: Task, methods: list[str]) -> Explorer:
 
     def begin(_button: Any) -> None:
         if not start.disabled:
-            stopping.clear()
+            _STOPPING.clear()
             start.disabled, stop.disabled, status.value = True, False, "Training…"
             threading.Thread(target=train, daemon=True).start()
 
     start.on_click(begin)
-    stop.on_click(lambda _button: stopping.set())
+    stop.on_click(lambda _button: _STOPPING.set())
     draw([])
     buttons = ui.HBox([start, stop])
     return Explorer(method=method, epochs=epochs, buttons=buttons, status=status, picture=picture)

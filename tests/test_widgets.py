@@ -60,3 +60,12 @@ def test_training_draws_as_it_goes_stops_and_starts_again(tiny, store):
     start.click()
     wait_for(lambda: parts["status"].value.startswith("Done"))
     assert not store.exists()
+
+
+def test_a_new_training_explorer_stops_the_one_that_it_replaces(tiny):
+    parts = widgets.training(tiny, ["baseline"]).parts
+    parts["epochs"].value = 100
+    parts["buttons"].children[0].click()
+    widgets.training(tiny, ["baseline"])
+    wait_for(lambda: parts["status"].value != "Training…")
+    assert parts["status"].value == "Stopped."

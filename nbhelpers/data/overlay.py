@@ -106,7 +106,7 @@ def _class_names(classes: Any, shortcut: str) -> list[str]:
     if shortcut == "colour":
         count = checks.whole("For coloured digits, classes", classes, 2, 10)
         return ["".join(str(d) for d in range(10) if d * count // 10 == k) for k in range(count)]
-    if isinstance(classes, str) or not np.iterable(classes):
+    if not checks.is_several(classes):
         return CLASSES[: checks.whole("classes, if not a list of names,", classes, 2, 10)]
     names = [str(name).strip().lower() for name in classes]
     names = [checks.choice("class", PAPER_NAMES.get(name, name), CLASSES) for name in names]

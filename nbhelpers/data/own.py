@@ -1,11 +1,10 @@
-"""Tasks from a user's folder or torch `Dataset`."""
+"""Read a user's folder or torch `Dataset` into the parts of a task."""
 
 import unicodedata
 import warnings
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,21 +14,25 @@ from PIL import Image
 from nbhelpers import checks
 from nbhelpers.checks import InputError
 from nbhelpers.data import listing, pictures, splitting
-from nbhelpers.data.task import Task
 
 
 class LeakWarning(UserWarning):
     pass
 
 
-def folder_task(
+class Parts(NamedTuple):
+    arguments: dict[str, Any]  # of `Task.from_arrays`
+    origin: dict[str, Any]  # the task's `files`, `made_splits` and `leaks`
+
+
+def read_folder(
     folder: Path,
     metadata: str | Path | None,
     columns: Mapping[str, str],
     size: pictures.Size,
     seed: int,
     progress: bool,
-) -> Task:
+) -> Parts:
     if not folder.is_dir():
         raise InputError(f"There is no folder {folder}.")
     if metadata is None:
@@ -48,11 +51,11 @@ def folder_task(
     def open_one(name: str) -> Image.Image:
         return pictures.open_file(_as_spelt_on_disk(folder, name))
 
-    images = [pictures.read_all(names, open_one, names, size, progress)]
-    return _task(images, table, folder.resolve().name, seed)
+    images = pictures.read_all(names, open_one, names, size, progress)
+    return _split(images, table, folder.resolve().name, seed)
 
 
-def dataset_task(dataset: Any, size: pictures.Size, seed: int, progress: bool) -> Task:
+def read_dataset(dataset: Any, size: pictures.Size, seed: int, progress: bool) -> Parts:
     if not (hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__") and len(dataset)):
         raise InputError("The dataset must have a length above 0, and items that can be indexed.")
     _picture_of(dataset[0])  # a wrong kind of item fails now, once
@@ -65,11 +68,11 @@ def dataset_task(dataset: Any, size: pictures.Size, seed: int, progress: bool) -
 
     rows = range(len(dataset))
     names = [f"item {row}" for row in rows]
-    images = [pictures.read_all(rows, open_one, names, size, progress)]
+    images = pictures.read_all(rows, open_one, names, size, progress)
     cells = [[names[row], *labels[row]] for row in rows]
     table = pd.DataFrame(cells, columns=["file", "label", "shortcut"][: len(cells[0])])
     _check_classes(table)
-    return _task(images, table, type(dataset).__name__, seed)
+    return _split(images, table, type(dataset).__name__, seed)
 
 
 def _picture_of(item: Any) -> Image.Image:
@@ -128,8 +131,7 @@ def _check_classes(table: pd.DataFrame) -> None:
         raise InputError("A task takes side images or unlabelled ones, not both.")
 
 
-def _task(held: list[np.ndarray], table: pd.DataFrame, name: str, seed: int) -> Task:
-    images = held.pop()  # out of a list, so that no caller keeps them in memory after the split
+def _split(images: np.ndarray, table: pd.DataFrame, name: str, seed: int) -> Parts:
     family = splitting.families(images, table.get("unit"))
     leaks = splitting.straddling(table, family) if "split" in table else []
     if leaks:
@@ -143,11 +145,13 @@ def _task(held: list[np.ndarray], table: pd.DataFrame, name: str, seed: int) -> 
     rows = table.groupby("split").indices
     labels = [column for column in ("label", "shortcut") if column in table]
     parts = {s: (images[at], *(table[c].to_numpy()[at] for c in labels)) for s, at in rows.items()}
-    del images
+    train = dict(zip(["images", "labels", "shortcuts"], parts.pop("train"), strict=False))
     unlabelled = parts.pop("unlabelled", [None])[0]
-    task = Task.from_arrays(*parts.pop("train"), **parts, unlabelled=unlabelled, name=name)
     files = {split: list(table["file"].iloc[at]) for split, at in rows.items()}
-    return replace(task, files=files, made_splits=made, leaks=leaks)
+    return Parts(
+        {**train, **parts, "unlabelled": unlabelled, "name": name},
+        {"files": files, "made_splits": made, "leaks": leaks},
+    )
 
 
 def _make_splits(table: pd.DataFrame, family: np.ndarray, seed: int) -> list[str]:

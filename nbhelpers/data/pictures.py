@@ -20,19 +20,7 @@ from nbhelpers.progress import progress_bar
 Size = int | tuple[int, int] | None
 DEFAULT_MAX_SIDE = 128
 _FORMATS = ["JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM"]
-SUFFIXES = {
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".png",
-    ".webp",
-    ".bmp",
-    ".tif",
-    ".tiff",
-    ".gif",
-    ".ppm",
-    ".pgm",
-}
+SUFFIXES = {end for end, kind in Image.registered_extensions().items() if kind in _FORMATS}
 _AT_ONCE = 64  # images that a thread takes in one go
 
 

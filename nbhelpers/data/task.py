@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -134,9 +134,10 @@ class Task:
         `columns` gives the table's own names, such as `{"label": "species"}`. Images are resized
         to `size`: by default their usual size, up to 128 pixels a side.
         """
-        from nbhelpers.data.own import folder_task  # with Pillow, pandas and SciPy
+        from nbhelpers.data.own import read_folder  # with Pillow, pandas and SciPy
 
-        return folder_task(Path(folder).expanduser(), metadata, columns or {}, size, seed, progress)
+        read = read_folder(Path(folder).expanduser(), metadata, columns or {}, size, seed, progress)
+        return replace(Task.from_arrays(**read.arguments), **read.origin)
 
     @staticmethod
     def from_dataset(
@@ -147,9 +148,10 @@ class Task:
         progress: bool = True,
     ) -> "Task":
         """A torch `Dataset` of (image, label) or (image, label, shortcut), read once and split."""
-        from nbhelpers.data.own import dataset_task
+        from nbhelpers.data.own import read_dataset
 
-        return dataset_task(dataset, size, seed, progress)
+        read = read_dataset(dataset, size, seed, progress)
+        return replace(Task.from_arrays(**read.arguments), **read.origin)
 
     def fingerprint(self) -> list[Any]:
         """Everything about the task that a run's result can depend on."""
