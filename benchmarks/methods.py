@@ -19,7 +19,6 @@ import nbhelpers as nh
 from benchmarks.plain import PlainRun, ready_tensors
 from benchmarks.plain_beyond import TWINS
 from nbhelpers import kernels
-from nbhelpers.defaults import method_for
 from nbhelpers.evaluation import score
 from nbhelpers.hardware import Hardware
 from nbhelpers.methods import method_class
@@ -114,7 +113,7 @@ def _train(
     if side in ("plain", "SpuCo"):
         assert task.val
         data, kind = ready_tensors(task), SpucoRun if side == "SpuCo" else PlainRun
-        settings = method_for(task, None, method_class(method), {}).settings
+        settings = method_class(method)().settings
         if method in TWINS:
             kind = partial(TWINS[method], task)  # type: ignore[assignment]
         started = time.perf_counter()

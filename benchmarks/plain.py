@@ -113,8 +113,10 @@ class PlainRun:
         for depth, lowest, weight in plan:
             shape = [self.model[depth - 1].norm.num_features, 32 >> depth, 32 >> depth]
             head = sieve_head(settings["head"], shape, self.classes).to(self.device)
-            reach = list(self.model[lowest:depth].parameters())
+            below = self.model[lowest:depth].parameters()
+            reach = [p for p in below if p.ndim > 1 or settings["forget_norms"]]
             forget = self.annealed(reach, weight * settings["forget_lr"], settings["epochs"])
+            forget.param_groups[0]["eps"] += settings["forget_damping"]
             learn = Adam(head.parameters(), settings["head_lr"])
             for optimizer in (learn, forget):
                 optimizer.param_groups[0]["betas"] = settings["sieve_momentum"], 0.999

@@ -26,10 +26,7 @@ def method_for(
     """`options` always win."""
     defaults = kind().settings
     adapted: dict[str, Any] = {}
-    data = task.about.get("data") if isinstance(task, Task) else task.get("data", "sample")
-    if data == "sample":
-        adapted |= kind.on_the_sample
-    elif isinstance(task, Task) and data == "own":
+    if isinstance(task, Task) and task.about.get("data") == "own":
         count, height, width, _ = task.train.images.shape
         fitting = min(count // STEPS_AN_EPOCH, MAX_BATCH_PIXELS // (height * width))
         adapted["batch_size"] = min(defaults["batch_size"], max(fitting, MIN_BATCH))

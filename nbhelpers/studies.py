@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from nbhelpers import checks
-from nbhelpers.defaults import method_for
 from nbhelpers.jobs import Job, Results
 from nbhelpers.methods import method_class
 from nbhelpers.sweeps import run_jobs
@@ -44,7 +43,8 @@ def _varied(method: str, option: str, values: list[Any]) -> list[Arm]:
 
 # Written out in full, so that tuning the defaults leaves these rows where they are.
 _PLAIN = {"lr": 1e-3, "epochs": 4}
-_SIEVE = {"lr": 1e-3, "epochs": 6, "head_lr": 1e-2, "forget_lr": 1e-2, "sieve_momentum": 0.9}
+_SIEVE = {"lr": 1e-3, "epochs": 6, "head_lr": 1e-2, "forget_lr": 1e-2}
+_SIEVE |= {"sieve_momentum": 0.9, "forget_damping": 0, "forget_norms": True}
 CLOSEST_TO_PAPER: dict[str, dict[str, Any]] = {
     "feature_sieve": _SIEVE
     | {"head": "conv", "head_after": 2, "forget_every": 5, "forget_loss": "cross_entropy"},
@@ -204,9 +204,7 @@ def study_jobs(name: str, profile: str = "full", seed: int = 0, alpha: float = 0
     seeds = range(checks.seed(seed), seed + (study.seeds if profile == "full" else 1))
     arms = [arm for arm in study.arms if arm.quick or profile == "full"]
     options = study.quick_options if profile == "quick" else {}
-    methods = [
-        method_for(task, None, method_class(arm.method), arm.options | options) for arm in arms
-    ]
+    methods = [method_class(arm.method)(**arm.options | options) for arm in arms]
     return [
         Job(task | arm.task, method, each, {"study": name, "label": arm.label})
         for each in seeds

@@ -112,12 +112,19 @@ class Trainer:
         )
 
     def adam(
-        self, modules: Iterable[nn.Module], lr: float, anneal: bool, momentum: float = 0.9
+        self,
+        modules: Iterable[nn.Module],
+        lr: float,
+        anneal: bool,
+        momentum: float = 0.9,
+        damping: float = 0,
     ) -> torch.optim.Adam:
-        """With `anneal`, the rate falls to zero along a cosine."""
+        """With `anneal`, the rate falls to zero along a cosine. `damping` adds to Adam's ε."""
         parameters = [p for module in modules for p in module.parameters() if p.requires_grad]
         group = {"params": parameters, "initial_lr": lr, "anneal": anneal}
-        return torch.optim.Adam([group], lr, betas=(momentum, 0.999), fused=True)
+        return torch.optim.Adam(
+            [group], lr, betas=(momentum, 0.999), eps=1e-8 + damping, fused=True
+        )
 
     def lowest_blocks(self, count: int) -> list[nn.Module]:
         if count > len(self.blocks):

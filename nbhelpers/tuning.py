@@ -17,21 +17,19 @@ from nbhelpers.methods import method_class
 SEEDS = (101, 102)  # apart from the seeds that are reported
 MIN_ALIGNED = 75  # a default must still be a usable classifier
 
-# Both sieves choose from the same depths and schedules.
-_SIEVES: list[dict[str, Any]] = [
-    {"forget_every": 1, "forget_lr": 0.008, "lr": 1e-3, "sieve_momentum": 0},
-    {"forget_every": 1, "forget_lr": 0.01, "lr": 2e-3, "sieve_momentum": 0},
-    {"forget_every": 1, "forget_lr": 0.02, "lr": 1e-3, "sieve_momentum": 0},
-    {"forget_every": 1, "forget_lr": 0.01, "lr": 1e-3, "sieve_momentum": 0},
-    {"forget_every": 1, "forget_lr": 0.02, "lr": 2e-3, "sieve_momentum": 0},
-    {"forget_every": 2, "forget_lr": 0.03, "lr": 1e-3, "sieve_momentum": 0},
-    {"forget_every": 1, "forget_lr": 0.005, "lr": 5e-4, "sieve_momentum": 0},
-    {"forget_every": 3, "forget_lr": 0.02, "lr": 1e-3, "sieve_momentum": 0.9},
+_DAMPED = {"forget_every": 1, "sieve_momentum": 0, "forget_damping": 0.06, "forget_norms": False}
+_UNDAMPED = {"forget_every": 3, "sieve_momentum": 0.9, "forget_damping": 0, "forget_norms": True}
+# Both sieves choose from these depths and schedules. Only the weighted one has a decay.
+_SIEVES: list[tuple[int, float, dict[str, Any]]] = [
+    (2, 1, {"epochs": 10, "lr": 5e-4, "forget_lr": 0.2} | _DAMPED),
+    (2, 0.75, {"epochs": 10, "lr": 5e-4, "forget_lr": 0.3} | _DAMPED),
+    (2, 1, {"epochs": 10, "lr": 5e-4, "forget_lr": 0.3} | _DAMPED),
+    (2, 1, {"epochs": 14, "lr": 5e-4, "forget_lr": 0.2} | _DAMPED),
+    (2, 0.75, {"epochs": 14, "lr": 5e-4, "forget_lr": 0.3} | _DAMPED),
+    (3, 0.75, {"epochs": 10, "lr": 5e-4, "forget_lr": 0.15} | _DAMPED),
+    (3, 0.5, {"epochs": 10, "lr": 5e-4, "forget_lr": 0.3} | _DAMPED),
+    (3, 0.5, {"epochs": 6, "lr": 1e-3, "forget_lr": 0.02} | _UNDAMPED),
 ]
-
-
-def _sieves(option: str, values: list[Any]) -> list[dict[str, Any]]:
-    return [shared | {option: value} for shared, value in zip(_SIEVES, values, strict=True)]
 
 
 def _grid(**values: list[Any]) -> list[dict[str, Any]]:
@@ -39,8 +37,8 @@ def _grid(**values: list[Any]) -> list[dict[str, Any]]:
 
 
 CANDIDATES = {
-    "weighted_sieve": _sieves("sieved_blocks", [3, 3, 2, 2, 2, 2, 2, 3]),
-    "feature_sieve": _sieves("head_after", [3, 3, 2, 2, 2, 2, 2, 3]),
+    "weighted_sieve": [{"sieved_blocks": n, "decay": decay} | rest for n, decay, rest in _SIEVES],
+    "feature_sieve": [{"head_after": depth} | rest for depth, _, rest in _SIEVES],
     "correlation": _grid(penalised_blocks=[range(1, n + 1) for n in (2, 3, 4, 5)], lr=[1e-3, 5e-4]),
     "ssa": _grid(pretrain_epochs=[2, 4], pretrain_lr=[3e-3, 1e-2], lr=[1e-3, 5e-4]),
     "early_stopped": _grid(batch_size=[32, 64, 128, 256], lr=[1e-3, 5e-4]),

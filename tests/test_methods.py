@@ -44,7 +44,7 @@ def steps_taken(method, trainer, optimizer):
 @pytest.mark.parametrize("loss", ["cross_entropy", "bce"])
 def test_a_weighted_sieves_forgetting_reaches_its_own_block_alone(tiny, loss):
     options = {"sieved_blocks": 5, "decay": 0.5, "forget_lr": 0.01, "forget_loss": loss}
-    method, trainer = prepared(tiny, "weighted_sieve", **options)
+    method, trainer = prepared(tiny, "weighted_sieve", forget_damping=0, **options)
     assert len(method.sieves) == 5
     for depth, sieve in enumerate(method.sieves, 1):
         # Adam's first step is as long as its rate, so this also shows the weight series at work.
@@ -70,6 +70,20 @@ def test_a_head_learns_without_touching_the_network(tiny, head):
     method, trainer = prepared(tiny, "weighted_sieve", head=head)
     for sieve in method.sieves:
         assert set(steps_taken(method, trainer, sieve.learn)) == {f"head{sieve.depth}"}
+
+
+@pytest.mark.parametrize("forget_norms", [True, False])
+def test_a_damped_step_follows_the_gradient_and_may_spare_the_norms(tiny, forget_norms):
+    options = {"forget_lr": 0.1, "forget_damping": 0.05, "forget_norms": forget_norms}
+    method, trainer = prepared(tiny, "weighted_sieve", sieved_blocks=1, **options)
+    block = trainer.model.block1
+    weight, gain = block.conv.weight.clone(), block.norm.weight.clone()
+    _, forgetting = method.side_updates(trainer.forward(trainer.model, torch.arange(64)))
+    (gradient,) = torch.autograd.grad(forgetting.loss, block.conv.weight, retain_graph=True)
+    apply_updates([forgetting])
+    by_hand = weight - 0.1 * gradient / (gradient.abs() + 0.05)
+    torch.testing.assert_close(block.conv.weight, by_hand)
+    assert torch.equal(block.norm.weight, gain) != forget_norms
 
 
 def test_forgetting_happens_every_few_steps(tiny):

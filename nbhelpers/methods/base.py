@@ -30,7 +30,6 @@ class Method:
     # In "a+b", the method of higher precedence wraps the other and sets their shared defaults.
     precedence: ClassVar[int | None] = 0  # None: it cannot be joined
     when_joined: ClassVar[dict[str, Any]] = {}  # defaults that change in "a+b"
-    on_the_sample: ClassVar[dict[str, Any]] = {}  # defaults that change on the bundled sample
 
     epochs: Count = 4
     batch_size: BatchSize = 128
@@ -78,9 +77,7 @@ def _checked(option: str, value: Any, kind: Any) -> Any:
     if kind in (int, float):
         return (checks.whole if kind is int else checks.number)(option, value, *limits)
     if get_origin(kind) is list:
-        values = list(value) if isinstance(value, list | tuple | range) else [value]
-        if not values:
-            raise InputError(f"{option} must hold at least one value.")
+        values = checks.listed(option, value)
         return [_checked(f"Each of {option}", item, get_args(kind)[0]) for item in values]
     return value
 

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from nbhelpers.checks import InputError
 from nbhelpers.methods.base import CONFLICTING_PAIRS, Count, Method, Strength
 from nbhelpers.models import sieve_head
 from nbhelpers.training import Batch, Trainer, Update
@@ -40,6 +41,10 @@ class SieveMethod(Method):
     forget_loss: Literal["cross_entropy", "bce"] = "cross_entropy"
     # Of the heads and of forgetting. With momentum, each side answers the other's earlier moves.
     sieve_momentum: Momentum = 0.9
+    # Undamped, Adam takes full steps even when the head is beaten and its gradient is mere noise.
+    forget_damping: Strength = 0.0
+    # The cheapest way to forget is to switch channels off by their gains and biases, for good.
+    forget_norms: bool = True
 
     sieves: list[Sieve]
 
@@ -48,8 +53,12 @@ class SieveMethod(Method):
         shape, classes = trainer.feature_shapes()[depth], len(trainer.task.classes)
         head = trainer.hardware.place(sieve_head(self.head, shape, classes))
         learn = trainer.adam([head], self.head_lr, anneal=False, momentum=self.sieve_momentum)
+        changed = [p for block in reach for p in block.parameters() if p.requires_grad]
+        if not (changed := [p for p in changed if p.ndim > 1 or self.forget_norms]):
+            raise InputError(f"Block {depth} has only gains and biases; pass forget_norms=True.")
         # Adam divides out any constant factor of a loss, so the weight scales the step instead.
-        forget = trainer.adam(reach, weight * self.forget_lr, self.anneal, self.sieve_momentum)
+        rate, adam = weight * self.forget_lr, (self.sieve_momentum, self.forget_damping)
+        forget = trainer.adam([nn.ParameterList(changed)], rate, self.anneal, *adam)
         return Sieve(depth, head, learn, forget)
 
     def side_updates(self, batch: Batch) -> list[Update]:

@@ -9,12 +9,14 @@ from nbhelpers.training import Trainer
 
 @register("weighted_sieve")
 class WeightedSieve(SieveMethod):
-    on_the_sample = {"batch_size": 36}  # in too few steps, it forgets all and learns nothing
-
-    forget_lr: Strength = 0.008
+    epochs: Count = 10
+    lr: Strength = 5e-4
+    forget_lr: Strength = 0.2
     forget_every: Count = 1
     sieve_momentum: Momentum = 0.0
-    sieved_blocks: Depth = 3
+    forget_damping: Strength = 0.06
+    forget_norms: bool = False
+    sieved_blocks: Depth = 2
     decay: Annotated[float, 0, 1] = 0.5  # the weights are 1, decay, decay², ...
     blocked: bool = True  # False lets each head's forgetting flow on to the blocks below its own
 
