@@ -22,7 +22,7 @@ _UNDAMPED = {"forget_every": 3, "sieve_momentum": 0.9, "forget_damping": 0, "for
 # Both sieves choose from these depths and schedules. Only the weighted one has a decay.
 _SIEVES: list[tuple[int, float, dict[str, Any]]] = [
     (2, 1, {"epochs": 10, "lr": 5e-4, "forget_lr": 0.2} | _DAMPED),
-    (2, 0.75, {"epochs": 10, "lr": 5e-4, "forget_lr": 0.3} | _DAMPED),
+    (2, 0.75, {"epochs": 10, "lr": 5e-4, "forget_lr": 0.4} | _DAMPED),
     (2, 1, {"epochs": 10, "lr": 5e-4, "forget_lr": 0.3} | _DAMPED),
     (2, 1, {"epochs": 14, "lr": 5e-4, "forget_lr": 0.2} | _DAMPED),
     (2, 0.75, {"epochs": 14, "lr": 5e-4, "forget_lr": 0.3} | _DAMPED),
