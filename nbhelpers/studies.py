@@ -125,7 +125,7 @@ STUDIES = {
         [
             _default("weighted_sieve"),
             *_varied("weighted_sieve", "blocked", [False]),
-            *_varied("weighted_sieve", "decay", [1]),
+            *_varied("weighted_sieve", "decay", [0.5]),
             *_varied("weighted_sieve", "sieved_blocks", [1, 5]),
             *_varied("weighted_sieve", "forget_loss", ["bce"]),
         ],
@@ -149,8 +149,8 @@ STUDIES = {
     "strength": Study(
         "06",
         [
-            *_path("feature_sieve", "forget_lr", [0.0003, 0.002]),
-            *_path("weighted_sieve", "forget_lr", [0.0003, 0.002]),
+            *_path("feature_sieve", "forget_lr", [0.01, 0.06]),
+            *_path("weighted_sieve", "forget_lr", [0.01, 0.05]),
             *_path("correlation", "penalty_weight", [1.0, 10.0]),
             *_path("ssa", "encoder_blocks", [2, 3, 4]),
         ],

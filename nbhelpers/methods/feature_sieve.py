@@ -7,7 +7,7 @@ from nbhelpers.training import Trainer
 
 @register("feature_sieve")
 class FeatureSieve(SieveMethod):
-    head_after: Depth = 3
+    head_after: Depth = 2
 
     def prepare(self, trainer: Trainer) -> None:
         super().prepare(trainer)

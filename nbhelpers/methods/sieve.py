@@ -11,8 +11,6 @@ from nbhelpers.methods.base import CONFLICTING_PAIRS, Count, Method, Strength
 from nbhelpers.models import sieve_head
 from nbhelpers.training import Batch, Trainer, Update
 
-Momentum = Annotated[float, 0, 0.99]
-
 
 def forgetting_loss(logits: Tensor, kind: str) -> Tensor:
     """Lowest when the head gives each of the C classes a probability of 1/C."""
@@ -33,18 +31,19 @@ class SieveMethod(Method):
     tuned_with = CONFLICTING_PAIRS
     precedence = 1
 
-    epochs: Count = 6
+    epochs: Count = 10
+    lr: Strength = 5e-4
     head: Literal["conv", "pooled", "linear"] = "conv"
     head_lr: Strength = 1e-2
-    forget_lr: Strength = 0.02
-    forget_every: Count = 3
+    forget_lr: Strength = 0.3
+    forget_every: Count = 1
     forget_loss: Literal["cross_entropy", "bce"] = "cross_entropy"
     # Of the heads and of forgetting. With momentum, each side answers the other's earlier moves.
-    sieve_momentum: Momentum = 0.9
+    sieve_momentum: Annotated[float, 0, 0.99] = 0.0
     # Undamped, Adam takes full steps even when the head is beaten and its gradient is mere noise.
-    forget_damping: Strength = 0.0
+    forget_damping: Strength = 0.06
     # The cheapest way to forget is to switch channels off by their gains and biases, for good.
-    forget_norms: bool = True
+    forget_norms: bool = False
 
     sieves: list[Sieve]
 

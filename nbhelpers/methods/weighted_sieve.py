@@ -3,21 +3,16 @@
 from typing import Annotated
 
 from nbhelpers.methods.base import Count, Depth, Strength, register
-from nbhelpers.methods.sieve import Momentum, SieveMethod
+from nbhelpers.methods.sieve import SieveMethod
 from nbhelpers.training import Trainer
 
 
 @register("weighted_sieve")
 class WeightedSieve(SieveMethod):
-    epochs: Count = 10
-    lr: Strength = 5e-4
+    epochs: Count = 14
     forget_lr: Strength = 0.2
-    forget_every: Count = 1
-    sieve_momentum: Momentum = 0.0
-    forget_damping: Strength = 0.06
-    forget_norms: bool = False
     sieved_blocks: Depth = 2
-    decay: Annotated[float, 0, 1] = 0.5  # the weights are 1, decay, decay², ...
+    decay: Annotated[float, 0, 1] = 1.0  # the weights are 1, decay, decay², ...
     blocked: bool = True  # False lets each head's forgetting flow on to the blocks below its own
 
     def prepare(self, trainer: Trainer) -> None:
