@@ -8,22 +8,29 @@ from nbval.plugin import IPyNbCell
 
 
 def pytest_collectstart(collector):
-    """Trained results are shown as Markdown or HTML alone. Tables are compared by their text."""
+    """Trained results are shown as Markdown or as an audit, and only those are not compared."""
     if hasattr(collector, "skip_compare"):
-        collector.skip_compare += ("text/markdown", "text/html")
+        collector.skip_compare += ("text/markdown",)
+        collector.sanitize_patterns[r'(?s)<div class="nbhelpers-audit.*'] = "an audit"
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report(collector):
-    """The exercises' folded solutions run after a notebook's last cell, in the same kernel."""
+    """After a notebook's last cell, the same kernel runs its solutions, then every cell again.
+
+    That goes backwards, so that each cell meets whatever the later ones have left behind.
+    """
     report = yield
-    if hasattr(collector, "nb"):
-        text = "\n".join(cell.source for cell in collector.nb.cells)
-        for number, code in enumerate(re.findall(r"```python\n(.*?)```", text, re.DOTALL), 1):
-            cell = {"cell_num": len(report.result), "cell": new_code_cell(code)}
-            options = {"check": False, "check_exception": False, "skip": False}
-            name = f"Solution {number}"
-            report.result.append(
-                IPyNbCell.from_parent(collector, name=name, options=options, **cell)
-            )
+    if not hasattr(collector, "nb"):
+        return report
+    again = [(f"{item.name} again", item.cell, True) for item in reversed(report.result)]
+    text = "\n".join(cell.source for cell in collector.nb.cells)
+    solutions = [
+        (f"Solution {number}", new_code_cell(code), False)
+        for number, code in enumerate(re.findall(r"```python\n(.*?)```", text, re.DOTALL), 1)
+    ]
+    for name, cell, is_compared in solutions + again:
+        options = {"check": is_compared, "check_exception": False, "skip": False}
+        place = {"name": name, "cell_num": len(report.result)}
+        report.result.append(IPyNbCell.from_parent(collector, cell=cell, options=options, **place))
     return report

@@ -1,6 +1,8 @@
 """Figures of images and results. Each function returns its Matplotlib figure."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from copy import copy
 from itertools import islice
 from typing import Any
 
@@ -9,6 +11,7 @@ import numpy as np
 import pandas as pd
 import seaborn as sns
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from nbhelpers.comparison import compare, half_width, name_column
@@ -16,7 +19,7 @@ from nbhelpers.data.task import Split, Task
 from nbhelpers.records import recorded
 from nbhelpers.tables import early_paths, paper_table_1, strength_paths
 
-# Okabe and Ito's palette, which readers with colour blindness can tell apart.
+# From Okabe and Ito's palette and Paul Tol's, which readers with colour blindness can tell apart.
 COLOURS = {
     "baseline": "#D55E00",
     "feature_sieve": "#56B4E9",
@@ -27,8 +30,12 @@ COLOURS = {
     "early_stopped": "#777777",
     "random_encoder": "#E69F00",
     "oracle": "#000000",
+    "independence": "#999933",
+    "jtt": "#44AA99",
+    "group_dro": "#882255",
+    "last_layer": "#661100",
 }
-_OTHER_COLOURS = ["#117733", "#882255", "#999933", "#44AA99", "#661100"]
+_OTHER_COLOURS = ["#117733", "#AA4499", "#6699CC", "#DDCC77", "#CC6677"]
 
 
 def colours(labels: Sequence[str]) -> dict[str, str]:
@@ -122,11 +129,14 @@ def lines(
     values = list(table[hue].unique())
     is_amount = pd.api.types.is_numeric_dtype(table[hue])
     palette = sns.color_palette("viridis", len(values)) if is_amount else colours(values).values()
+    palette = list(palette)
     for ax, (y, label) in zip(axes, ys.items(), strict=True):
-        for value, colour, marker in zip(values, palette, "osD^v<>PX" * len(values), strict=False):
+        for at, (value, colour) in enumerate(zip(values, palette, strict=True)):
             points = table[table[hue] == value].dropna(subset=y).groupby(x)[y]
             mean, half = points.mean(), points.apply(half_width).astype(float)
-            ax.plot(mean, marker=marker, markersize=4, color=colour, label=str(value))
+            # Variants of one method share its colour, so their dashes tell them apart.
+            look = "osD^v<>PX"[at % 9] + ("-", "--", ":")[palette[:at].count(colour) % 3]
+            ax.plot(mean, look, markersize=4, color=colour, label=str(value))
             ax.fill_between(mean.index, mean - half, mean + half, color=colour, alpha=0.2, lw=0)
         ax.set(xlabel=x, ylabel=label)
         if "%" in label:
@@ -168,26 +178,42 @@ def signature(
     labels = list(summary[name_column(summary)])
     palette = colours([*labels, *(paths or {})])
     figure, (ax,) = new_figure(title, (9.4, 5.4))
-    for name, path in (paths or {}).items():
-        style = {"color": palette[name], "lw": 1, "markersize": 4, "alpha": 0.8}
-        ax.plot(path["aligned"], path["conflicting"], ".--", label=name, **style)
+    keys: dict[str, Any] = {}
     for label, row in zip(labels, summary.itertuples(), strict=True):
         colour = palette[label]
         look = {"color": colour, "markerfacecolor": "white" if "," in label else colour}
         errors = {"xerr": row.test_aligned_ci, "yerr": row.test_conflicting_ci, "elinewidth": 1}
         marker = {"oracle": "*", "early_stopped": "s", "random_encoder": "s"}.get(label, "o")
         point = row.test_aligned, row.test_conflicting
-        ax.errorbar(*point, fmt=marker, markersize=8, label=label, **look, **errors)
+        keys[label] = ax.errorbar(*point, fmt=marker, markersize=8, zorder=3, **look, **errors)[0]
+    for name, path in (paths or {}).items():
+        style = {"color": palette[name], "lw": 1, "markersize": 4, "alpha": 0.8}
+        (keys[name],) = ax.plot(path["aligned"], path["conflicting"], ".--", **style)
     if paper is not None:
         shades = list(colours(list(paper.index)).values())
         ax.scatter(paper["train_accuracy"], paper["test_conflicting"], c=shades, marker="x")
-        ax.plot([], [], "kx", label="the paper's (across: training accuracy)")
+        (keys["the paper's (across: training accuracy)"],) = ax.plot([], [], "kx")
     chance = 100 / summary["classes"].iloc[0]
-    ax.axhline(chance, color="black", lw=0.8, ls=":", label="chance")
+    keys["chance"] = ax.axhline(chance, color="black", lw=0.8, ls=":")
     ax.set(xlim=(chance - 2, 102), ylim=(0, 100))
     ax.set(xlabel="test accuracy, aligned pairs (%)", ylabel="test accuracy, conflicting pairs (%)")
-    figure.legend(loc="outside right center", frameon=False, fontsize=9)
+    keys = _merged(keys)
+    figure.legend(keys.values(), keys, loc="outside right center", frameon=False, fontsize=9)
     return figure
+
+
+def _merged(keys: dict[str, Line2D]) -> dict[str, Line2D]:
+    """Legend keys such as "ssa, as in paper" become one, if their colours have keys already."""
+    parts = {label: label.partition(", ") for label in keys}
+    shared = Counter(ending for method, _, ending in parts.values() if ending and method in keys)
+    merged = {}
+    for label, (method, _, ending) in parts.items():
+        if shared[ending] > 1 and method in keys:
+            merged[f"any method, {ending}"] = key = copy(keys[label])
+            key.set_color("black")
+        else:
+            merged[label] = keys[label]
+    return merged
 
 
 def recorded_signature() -> Figure:

@@ -1,31 +1,70 @@
 import re
+import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 import nbhelpers as nh
+from nbhelpers import cli, folders
+from nbhelpers.data.demo import write_demo
 from nbhelpers.methods import method_class
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "data" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BUILT_IN = nh.method_names()
+NEEDS_SLURM = ROOT / "docs" / "sweeps.md"
+MINE = """
+from nbhelpers.models import simple_cnn
+
+def load():
+    return simple_cnn(2, width=0.25)
+"""
 
 
-@pytest.mark.parametrize(
-    "page", ["README.md", "docs/api.md", "docs/methods.md", "docs/your-own-data.md"]
-)
+def samples(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+
+
+def with_samples(language):
+    pages = [page for page in PAGES if samples(page, language)]
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+
+
+@with_samples("python")
 def test_the_python_samples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    samples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
-    names = {"__name__": "__main__"}
-    exec("\n".join(samples), names)
-    assert isinstance(names["run"], nh.Run)
+    code = compile("\n".join(samples(page, "python")), page.name, "exec")
+    if page != NEEDS_SLURM:
+        exec(code, names := {"__name__": "__main__"})
+        assert isinstance(names["run"], nh.Run)
+
+
+@with_samples("sh")
+def test_the_commands_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    folders.copy_series(tmp_path)
+    write_demo(tmp_path / "photos", classes=("cat", "dog"))
+    (tmp_path / "mine.py").write_text(MINE)
+    for line in "".join(samples(page, "sh")).replace("\\\n", "").splitlines():
+        program, *arguments = shlex.split(line, comments=True)
+        if program == "nbhelpers":
+            assert cli.main(arguments) == 0
+        elif program == "make":  # which would install, or run these very tests
+            subprocess.run(["make", "--dry-run", *arguments], cwd=ROOT, check=True)
+        else:
+            subprocess.run([sys.executable, "-m", program, *arguments], check=True)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
-    for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8")):
-        assert (page.parent / target).exists(), target
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", page.read_text("utf-8")):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]
 
 
 def test_every_option_is_documented():

@@ -43,6 +43,13 @@ def test_a_notebook_is_committed_executed_and_clean(path):
         assert (path.parent / link).exists()
 
 
+def nbval(notebook, folder):
+    nbformat.write(notebook, folder / "checked.ipynb")
+    shutil.copy(ROOT / "conftest.py", folder)
+    command = [sys.executable, "-m", "pytest", "--nbval", "--nbval-current-env", "checked.ipynb"]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True)
+
+
 def test_nbval_fails_on_a_changed_output_but_not_on_a_trained_one(tmp_path):
     notebook = nbformat.read(FIRST, 4)
     outputs = [
@@ -52,13 +59,18 @@ def test_nbval_fails_on_a_changed_output_but_not_on_a_trained_one(tmp_path):
         "['cat']"
     )
     next(data for data in outputs if "text/markdown" in data)["text/markdown"] = "another score"
-    nbformat.write(notebook, tmp_path / FIRST.name)
-    shutil.copy(ROOT / "conftest.py", tmp_path)
-    command = [sys.executable, "-m", "pytest", "--nbval", "--nbval-current-env", FIRST.name]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    done = nbval(notebook, tmp_path)
     assert done.returncode == 1
-    assert " 1 failed, " in done.stdout
+    assert " 2 failed, " in done.stdout  # the one cell, on both of its runs
     assert "['cat']" in done.stdout
+
+
+def test_nbval_fails_on_a_cell_that_cannot_be_run_again(tmp_path):
+    sources = ["items = [1]", "assert items.pop() == 1"]
+    cells = [new_code_cell(code, execution_count=at) for at, code in enumerate(sources, 1)]
+    done = nbval(new_notebook(cells=cells), tmp_path)
+    assert " 1 failed, 3 passed" in done.stdout
+    assert "pop from empty list" in done.stdout
 
 
 @pytest.mark.parametrize(
@@ -171,6 +183,7 @@ def test_the_site_needs_no_network_and_shows_formulas_and_figure_titles(tmp_path
         assert all(image["src"].startswith("data:") for image in page("img"))
         assert not any(image["alt"].startswith("No description") for image in page("img"))
         assert not any("$" in cell.get_text() for cell in page.select(".jp-MarkdownCell p"))
+        assert not any("\\" in formula.get_text() for formula in page("math"))
         assert "seed = <b>7" in page.get_text()
     assert pages["04_correlation.html"].select("math[display=block] mfrac")
 
