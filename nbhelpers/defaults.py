@@ -11,7 +11,7 @@ from nbhelpers.data.task import Task
 from nbhelpers.methods import Method
 from nbhelpers.own_models import is_trained
 
-FINE_TUNING = {"lr": 1, "forget_lr": 0.5, "pretrain_lr": 0.05}  # times `_fine_tuning_scale`
+FINE_TUNING = {"lr": 1, "forget_lr": 0.1, "pretrain_lr": 0.05}  # times `_fine_tuning_scale`
 STEPS_AN_EPOCH = 54  # on the task for which the defaults were tuned
 MIN_BATCH, MAX_REPEATS = 16, 4
 MAX_BATCH_PIXELS = 32 * 224 * 224

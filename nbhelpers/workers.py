@@ -25,6 +25,9 @@ from nbhelpers.progress import progress_bar
 # A job's position, its rows, and the warnings raised while it ran.
 Finished = Generator[tuple[int, dict[str, Rows], list[Warning]], None, None]
 
+# loky replaces a worker whose memory has grown, as after a large task, and loses no job by it.
+warnings.filterwarnings("ignore", "A worker stopped while some jobs", module="joblib")
+
 
 class RunFailedWarning(UserWarning):
     pass
