@@ -149,8 +149,8 @@ STUDIES = {
     "strength": Study(
         "06",
         [
-            *_path("feature_sieve", "forget_lr", [0.01, 0.06]),
-            *_path("weighted_sieve", "forget_lr", [0.01, 0.05]),
+            *_path("feature_sieve", "forget_lr", [0.0003, 0.002, 0.01, 0.06]),
+            *_path("weighted_sieve", "forget_lr", [0.0003, 0.002, 0.01, 0.05]),
             *_path("correlation", "penalty_weight", [1.0, 10.0]),
             *_path("ssa", "encoder_blocks", [2, 3, 4]),
         ],
