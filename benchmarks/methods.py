@@ -16,9 +16,9 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 import nbhelpers as nh
+import nbhelpers.hardware
 from benchmarks.plain import PlainRun, ready_tensors
 from benchmarks.plain_beyond import TWINS
-from nbhelpers import kernels
 from nbhelpers.evaluation import score
 from nbhelpers.hardware import Hardware
 from nbhelpers.methods import method_class
@@ -26,7 +26,6 @@ from nbhelpers.tuning import CONFLICTING_SHARE
 
 # Sides that turn one trick off, to show what it gains.
 WITHOUT: dict[str, tuple[str, Any]] = {
-    "no fast kernels": ("faster_conv_pool", lambda _x: None),
     "no memory reuse": ("_reuse_freed_memory", lambda: None),
 }
 
@@ -97,7 +96,7 @@ def timed(
 def _warm_up(side: str, method: str, hardware: Hardware) -> None:
     """Neither side is charged for torch's own first-use imports."""
     if side in WITHOUT:
-        setattr(kernels, *WITHOUT[side])
+        setattr(nbhelpers.hardware, *WITHOUT[side])
     task = nh.overlay_task()
     assert task.val
     small = task.val.sample(64)

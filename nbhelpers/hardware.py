@@ -1,10 +1,11 @@
 """Which device, precision and how many threads a run uses."""
 
+import ctypes
 import os
 import platform
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import Any
 
 import torch
 
-from nbhelpers import checks, kernels
+from nbhelpers import checks
 from nbhelpers.checks import InputError
 
 _ANY_LAYOUT = (
@@ -49,15 +50,12 @@ class Hardware:
             module.register_forward_pre_hook(_contiguous)
         return module.to(self.device)
 
-    @contextmanager
-    def forward_pass(self) -> Iterator[None]:
-        """Mixed precision and the fast convolutions, for whatever is computed inside."""
-        with kernels.enabled():
-            if self.precision == "float32":
-                yield
-            else:
-                with torch.autocast(self.device.type, torch.bfloat16):
-                    yield
+    def forward_pass(self) -> AbstractContextManager[Any]:
+        """This precision, for whatever is computed inside."""
+        _reuse_freed_memory()
+        if self.precision == "float32":
+            return nullcontext()
+        return torch.autocast(self.device.type, torch.bfloat16)
 
     def name(self) -> str:
         if self.device.type == "cuda":
@@ -76,6 +74,16 @@ def _has_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+@cache
+def _reuse_freed_memory() -> None:
+    """glibc hands freed feature maps back to the system, to fault them in again a step later."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # mallopt's names for its settings
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(mmap_threshold, 32 * 2**20)
+        mallopt(trim_threshold, 512 * 2**20)
 
 
 @cache

@@ -9,7 +9,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from nbhelpers import kernels
 from nbhelpers.evaluation import evaluating
 
 WIDTHS = (16, 32, 64, 128, 128)
@@ -25,9 +24,7 @@ class Block(nn.Module):
         self.norm = nn.BatchNorm2d(outputs)
 
     def forward(self, x: Tensor) -> Tensor:
-        kernel = kernels.faster_conv_pool(x)
-        pooled = kernel(x, self.conv.weight) if kernel else self.pool(self.conv(x))
-        return F.relu(self.norm(pooled))
+        return F.relu(self.norm(self.pool(self.conv(x))))
 
 
 def simple_cnn(classes: int, channels: int = 3, width: float = 1.0) -> nn.Sequential:

@@ -79,4 +79,5 @@ def show_recorded(study: str, labels: list[str] | None = None) -> None:
         print(f"To train them all yourself: nbhelpers study {study}")
     if len(results.runs):
         board = recorded_board(study)
-        display(board.filter(labels, axis="index") if labels else board)
+        board = board.filter(labels, axis="index") if labels else board
+        display(board.loc[:, (board != "").any()])

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 import nbhelpers as nh
-from nbhelpers import evaluation, kernels
+from nbhelpers import evaluation, training
 from nbhelpers.methods import correlation
 from nbhelpers.store import StoreWarning
 
@@ -88,7 +88,7 @@ def test_the_key_follows_the_code_that_the_run_uses(tiny, monkeypatch):
     stored()
     monkeypatch.setattr(correlation, "MIN_VARIANCE", 1e-3)
     assert stored() == [True, False]
-    monkeypatch.setattr(kernels, "_MIN_BATCH", 16)
+    monkeypatch.setattr(training, "NORM_IMAGES", 16)
     assert stored() == [False, False]
     monkeypatch.setattr(evaluation, "_mean", lambda values: 0.5)
     assert stored() == [False, False]
