@@ -161,7 +161,7 @@ def matmul_rate(hardware: Hardware) -> float:
         size, size, device=hardware.device, dtype=getattr(torch, hardware.precision)
     )
     seconds = []
-    for _ in range(10):
+    for _ in range(100):  # on a shared machine, a few tries can all be slow
         started = time.perf_counter()
         (matrix @ matrix)[0, 0].item()  # reading a value waits for a GPU
         seconds.append(time.perf_counter() - started)
