@@ -141,7 +141,7 @@ def lines(
         ax.set(xlabel=x, ylabel=label)
         if "%" in label:
             ax.set_ylim(0, 102)
-        if pd.api.types.is_integer_dtype(table[x]):
+        if (table[x].dropna() % 1 == 0).all():
             ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     place = {"loc": "center left", "bbox_to_anchor": (1, 0.5), "frameon": False, "fontsize": 9}
     axes[-1].legend(title=None if hue == "label" else hue, **place)
