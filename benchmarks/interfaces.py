@@ -61,7 +61,7 @@ def _time_functions(settings: dict[str, Any], store: str) -> dict[str, str]:
 
 
 def tenfold_ratio() -> float:
-    """The time of one baseline epoch on 35,000 images over that on 3,500."""
+    """The time of one baseline epoch on 35,000 images over that on 3,500, taken in turns."""
     task = replace(nh.overlay_task(10, data="full"), val=None, test=None)
 
     def epoch(images: int) -> float:
@@ -69,7 +69,7 @@ def tenfold_ratio() -> float:
         return _seconds(lambda: nh.fit(part, epochs=1, cache=False, progress=False))[0]
 
     epoch(256)
-    return epoch(35_000) / median(epoch(3_500) for _ in range(3))
+    return median(epoch(35_000) / epoch(3_500) for _ in range(5))
 
 
 def notebook_timings(profile: str) -> None:
