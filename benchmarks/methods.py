@@ -24,10 +24,7 @@ from nbhelpers.hardware import Hardware
 from nbhelpers.methods import method_class
 from nbhelpers.tuning import CONFLICTING_SHARE
 
-# Sides that turn one trick off, to show what it gains.
-WITHOUT: dict[str, tuple[str, Any]] = {
-    "no memory reuse": ("_reuse_freed_memory", lambda: None),
-}
+NO_REUSE = "no memory reuse"  # the side that turns that trick off, to show what it gains
 
 
 def new_process() -> ProcessPoolExecutor:
@@ -48,7 +45,7 @@ def compare_speed(
     print(f"Matrix multiplication in {hardware.precision}: {rate / 1e9:.0f} GFLOP/s\n", flush=True)
     rows = []
     for method in methods:
-        sides = ["nh.fit", *(WITHOUT if tricks else ["plain"])]
+        sides = ["nh.fit", NO_REUSE if tricks else "plain"]
         if method == "baseline" and not tricks and find_spec("spuco"):
             sides.append("SpuCo")
         with ExitStack() as stack:
@@ -95,8 +92,8 @@ def timed(
 @cache
 def _warm_up(side: str, method: str, hardware: Hardware) -> None:
     """Neither side is charged for torch's own first-use imports."""
-    if side in WITHOUT:
-        setattr(nbhelpers.hardware, *WITHOUT[side])
+    if side == NO_REUSE:
+        vars(nbhelpers.hardware)["_reuse_freed_memory"] = lambda: None
     task = nh.overlay_task()
     assert task.val
     small = task.val.sample(64)

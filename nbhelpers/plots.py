@@ -128,8 +128,9 @@ def lines(
     figure, axes = new_figure(title, (3.8 * len(ys) + 1.8, 3.4), 1, len(ys))
     values = list(table[hue].unique())
     is_amount = pd.api.types.is_numeric_dtype(table[hue])
-    palette = sns.color_palette("viridis", len(values)) if is_amount else colours(values).values()
-    palette = list(palette)
+    palette = list(
+        sns.color_palette("viridis", len(values)) if is_amount else colours(values).values()
+    )
     for ax, (y, label) in zip(axes, ys.items(), strict=True):
         for at, (value, colour) in enumerate(zip(values, palette, strict=True)):
             points = table[table[hue] == value].dropna(subset=y).groupby(x)[y]

@@ -62,6 +62,12 @@ def test_a_hand_written_model_trains_by_named_blocks_and_opens_again(tiny, tmp_p
         nh.load(tmp_path / "run", HandWritten())
 
 
+def test_a_sieve_on_a_block_of_gains_alone_names_the_option_that_it_needs(tiny):
+    model = nn.Sequential(nn.BatchNorm2d(3), nn.Flatten(), nn.Linear(3 * 32 * 32, 2))
+    with pytest.raises(nh.InputError, match="forget_norms=True"):
+        nh.fit(tiny, "weighted_sieve", model=model, blocks=["0"])
+
+
 def test_other_blocks_or_other_preprocessing_are_another_run(tiny):
     fit = {"task": tiny, "method": "correlation", "model": HandWritten(), "epochs": 1}
     variants = [

@@ -52,12 +52,19 @@ class SieveMethod(Method):
         shape, classes = trainer.feature_shapes()[depth], len(trainer.task.classes)
         head = trainer.hardware.place(sieve_head(self.head, shape, classes))
         learn = trainer.adam([head], self.head_lr, anneal=False, momentum=self.sieve_momentum)
-        changed = [p for block in reach for p in block.parameters() if p.requires_grad]
-        if not (changed := [p for p in changed if p.ndim > 1 or self.forget_norms]):
+        weights = nn.ParameterList(
+            p
+            for block in reach
+            for p in block.parameters()
+            if p.requires_grad and (p.ndim > 1 or self.forget_norms)
+        )
+        if not weights:
             raise InputError(f"Block {depth} has only gains and biases; pass forget_norms=True.")
-        # Adam divides out any constant factor of a loss, so the weight scales the step instead.
-        rate, adam = weight * self.forget_lr, (self.sieve_momentum, self.forget_damping)
-        forget = trainer.adam([nn.ParameterList(changed)], rate, self.anneal, *adam)
+        # Undamped, Adam divides out any constant factor of a loss, so the weight scales the step.
+        rate = weight * self.forget_lr
+        forget = trainer.adam(
+            [weights], rate, self.anneal, momentum=self.sieve_momentum, damping=self.forget_damping
+        )
         return Sieve(depth, head, learn, forget)
 
     def side_updates(self, batch: Batch) -> list[Update]:
